@@ -1,0 +1,29 @@
+"""The errors that a user sees as one message, with no traceback."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The settings, data or model cannot be used. Exit status 2."""
+
+
+class StudyError(RuntimeError):
+    """The input was fine, but the work failed. Exit status 1."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known word, or nothing."""
+    matches = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def redact(text: str) -> str:
+    """Drop the credentials and the query of every URL in the text."""
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://\S*@", "://", text))
+
+
+def cause(error: BaseException) -> str:
+    """A library's error as one short line that is safe to print and to store."""
+    return f"{type(error).__name__}: {redact(' '.join(str(error).split()))}"[:400]

@@ -1,0 +1,1 @@
+"""Views of a study: tables, files, the terminal and the MLflow mirror."""

@@ -1,0 +1,1 @@
+"""Models, attacks, the objective, the training loop and AutoAttack."""

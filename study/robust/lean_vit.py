@@ -1,0 +1,71 @@
+"""timm's plain ViT, computed with less work. Other models take their own forward pass."""
+
+import torch
+import torch.nn.functional as F
+from timm.layers import Attention, PatchEmbed
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+
+def applies_to(net: nn.Module) -> bool:
+    return (
+        type(net) is VisionTransformer
+        and type(net.patch_embed) is PatchEmbed
+        and net.global_pool == "token"
+        and not net.dynamic_img_size
+        and all(map(_is_plain, net.blocks))
+    )
+
+
+def _is_plain(block: nn.Module) -> bool:
+    if type(block) is not Block or type(block.attn) is not Attention:
+        return False
+    parts = {name for name, part in block.attn.named_children() if type(part) is not nn.Identity}
+    return parts == {"qkv", "attn_drop", "proj", "proj_drop"} and block.attn.attn_drop.p == 0
+
+
+def features(net: VisionTransformer, images: Tensor) -> Tensor:
+    """The head's input. Only the blocks run in low precision, by their dtype or by autocast."""
+    with torch.autocast(images.device.type, enabled=False):
+        tokens = net.norm_pre(net.patch_drop(net._pos_embed(_embed(net.patch_embed, images))))
+    tokens = tokens.to(net.blocks[0].attn.qkv.weight.dtype)
+    for index, block in enumerate(net.blocks, 1):
+        # The head reads the class token alone, so the last block computes no other.
+        last = index == len(net.blocks)
+        attended = _attend(block.attn, block.norm1(tokens), last)
+        tokens = (tokens[:, :1] if last else tokens) + block.drop_path1(block.ls1(attended))
+        tokens = tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
+    return net.head_drop(net.fc_norm(net.norm(tokens[:, 0].float())))
+
+
+def _embed(embed: PatchEmbed, images: Tensor) -> Tensor:
+    """The patch convolution as one matrix product, whose input gradient is far cheaper."""
+    (rows, columns), (height, width) = embed.grid_size, embed.patch_size
+    if images.shape[-2:] != embed.img_size:
+        raise ValueError(f"Expected images of {embed.img_size}, not {tuple(images.shape[-2:])}.")
+    patches = images.reshape(len(images), -1, rows, height, columns, width)
+    patches = patches.permute(0, 2, 4, 1, 3, 5).reshape(len(images), rows * columns, -1)
+    return embed.norm(F.linear(patches, embed.proj.weight.flatten(1), embed.proj.bias))
+
+
+def _attend(attention: Attention, tokens: Tensor, class_token_only: bool) -> Tensor:
+    def project(inputs: Tensor, rows: slice | None = None) -> tuple[Tensor, ...]:
+        weight, bias = attention.qkv.weight, attention.qkv.bias
+        if rows is not None:
+            weight, bias = weight[rows], None if bias is None else bias[rows]
+        heads = F.linear(inputs, weight, bias).unflatten(2, (-1, count, attention.head_dim))
+        return tuple(part.transpose(1, 2) for part in heads.unbind(2))
+
+    count = attention.num_heads
+    if class_token_only:
+        width = count * attention.head_dim
+        (query,) = project(tokens[:, :1].contiguous(), slice(width))
+        key, value = project(tokens, slice(width, None))
+    else:
+        query, key, value = project(tokens)
+    if tokens.is_cuda:
+        mixed = F.scaled_dot_product_attention(query, key, value)
+    else:
+        # Written out, since the fused CPU kernel's backward pass is several times slower.
+        mixed = ((query * attention.scale) @ key.contiguous().mT).softmax(-1) @ value
+    return attention.proj_drop(attention.proj(mixed.transpose(1, 2).flatten(2)))

@@ -1,0 +1,84 @@
+"""A model on disk: `model.safetensors` with timm's names, and `model.json`."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from study.errors import InputError, cause
+from study.files import write_bytes, write_json
+from study.robust import backbones
+from study.robust.adaptation import reshape
+from study.robust.classifier import Architecture, Classifier
+from study.settings.schema import Settings, nest
+
+FORMAT = 1
+WEIGHTS, CARD = "model.safetensors", "model.json"
+
+
+def weights_hash(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in model.state_dict().items():
+        if isinstance(tensor, torch.Tensor):
+            digest.update(f"{name}{tuple(tensor.shape)}".encode())
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def save_model(
+    model: Classifier, folder: Path, settings: Settings, carving: str | None, **notes: Any
+) -> None:
+    weights = {name: t.cpu().contiguous().clone() for name, t in model.net.state_dict().items()}
+    # The card goes first and comes back last, so a kill never pairs it with other weights.
+    (folder / CARD).unlink(missing_ok=True)
+    write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
+    card = {
+        "format": FORMAT,
+        "architecture": asdict(model.architecture),
+        "preprocessing": {
+            "resize": "whole image, bicubic",
+            "mean": model.mean.flatten().tolist(),
+            "std": model.std.flatten().tolist(),
+        },
+        "classes": model.classes,
+        "settings": nest(settings.flat()),
+        "carved_test_split": carving,
+    }
+    write_json(folder / CARD, card | notes)
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    try:
+        card = json.loads((folder / CARD).read_bytes())
+        version = card["format"]
+    except FileNotFoundError:
+        hint = f" Did you mean {folder / 'best'}?" if (folder / "best" / CARD).exists() else ""
+        raise InputError(f"{folder} is not a model folder: it has no {CARD}.{hint}") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {folder / CARD} ({cause(error)}).") from None
+    if version != FORMAT:
+        raise InputError(f"{folder} has format {version}, and this version reads {FORMAT}.")
+    return card
+
+
+def load_model(model_dir: str | Path) -> Classifier:
+    """The saved model: float32, in evaluation mode, from N×3×H×W in [0, 1] to logits."""
+    folder = Path(model_dir)
+    card = read_card(folder)
+    try:
+        architecture, classes = Architecture(**card["architecture"]), card["classes"]
+        mean, std = card["preprocessing"]["mean"], card["preprocessing"]["std"]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / CARD} is incomplete ({cause(error)}).") from None
+    net = backbones.create(architecture.name)
+    with torch.random.fork_rng(devices=[]):
+        reshape(net, architecture)
+        net.reset_classifier(len(classes))
+    weights = backbones.read_weights(folder / WEIGHTS)
+    backbones.load_exactly(net, weights, f"{folder / WEIGHTS} does not fit {folder / CARD}")
+    return Classifier(net, architecture, classes, mean, std).eval()

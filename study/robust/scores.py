@@ -1,0 +1,27 @@
+"""Accuracies, by image and by class."""
+
+import numpy as np
+
+COLLAPSED_SHARE = 0.97
+
+
+def class_mean(correct: np.ndarray, labels: np.ndarray) -> float:
+    """The mean of the classes' accuracies, which ignoring a rare class cannot win."""
+    sizes = np.bincount(labels)
+    return float(np.mean(np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]))
+
+
+def is_collapsed(predictions: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the images of every class get one and the same answer, near enough."""
+    commonest = np.bincount(predictions[predictions >= 0], minlength=1).argmax()
+    several_classes = len(np.unique(labels)) > 1
+    return several_classes and class_mean(predictions == commonest, labels) >= COLLAPSED_SHARE
+
+
+def wilson_interval(successes: int, count: int) -> tuple[float, float]:
+    """A 95% interval for a share. Unlike the normal one, it holds near 0 and 1."""
+    z = 1.959964
+    centre = (successes + z**2 / 2) / (count + z**2)
+    spread = z * (successes * (count - successes) / count + z**2 / 4) ** 0.5 / (count + z**2)
+    share = successes / count
+    return min(share, max(0.0, centre - spread)), max(share, min(1.0, centre + spread))

@@ -1,0 +1,106 @@
+"""One training step: attack, take the objective's gradient, update."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from study.robust.classifier import Classifier
+from study.robust.fast_view import FastView, unfuse_attention
+from study.robust.hardware import fast_dtype, mixed_precision
+from study.robust.losses import LOSSES
+from study.robust.objective import backpropagate
+from study.robust.team import Team
+from study.robust.threat import Ball
+from study.settings.schema import Settings
+
+
+def warmup(step: int, steps: int, share: float) -> float:
+    """Rises evenly to 1 over the first `share` of the steps."""
+    return min(1.0, (step + 1) / max(1.0, share * steps))
+
+
+def learning_rate_factor(step: int, steps: int, warmup_share: float) -> float:
+    rising = warmup_share * steps
+    decayed = max(0.0, step - rising) / max(1.0, steps - rising)
+    return warmup(step, steps, warmup_share) * (1 + math.cos(math.pi * decayed)) / 2
+
+
+class _TrainingPass(nn.Module):
+    """A module of its own, since DistributedDataParallel watches only `forward`."""
+
+    def __init__(self, model: Classifier, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.model, self.dtype = model, dtype
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        with mixed_precision(images.device, self.dtype):
+            return self.model.features_and_logits(images)
+
+
+class Updater:
+    def __init__(
+        self,
+        model: Classifier,
+        settings: Settings,
+        team: Team,
+        steps: int,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.model = model.to(team.device)
+        self.settings, self.team, self.steps = settings, team, steps
+        self.weights: list[Tensor] = list(model.parameters())
+        dtype = dtype or fast_dtype(team.device)
+        blank = torch.zeros(1, 3, model.image_size, model.image_size, device=team.device)
+        self.view = FastView(model, blank, dtype)
+        if not model.lean:
+            unfuse_attention(model, team.device)
+        self.forward: nn.Module = _TrainingPass(model, dtype)
+        if team.size > 1:
+            self.forward = DistributedDataParallel(self.forward, gradient_as_bucket_view=True)
+        train = settings.train
+        self.loss = LOSSES[train.loss](train, model.head.bias is not None)
+        self.optimizer: torch.optim.Optimizer = (
+            torch.optim.Adam(self.weights, betas=(train.momentum, 0.999), fused=True)
+            if train.optimizer == "adam"
+            else torch.optim.SGD(self.weights, momentum=train.momentum, fused=True)
+        )
+        self.generator = torch.Generator(team.device)
+
+    def step(self, step: int, images: Tensor, labels: Tensor, batch_size: int) -> Tensor:
+        """Train on this worker's rows of the batch. Returns their share of its loss and TrH."""
+        train = self.settings.train
+        self._seed(step)
+        radius = self.settings.train_epsilon * warmup(step, self.steps, train.epsilon_warmup)
+        adversarial = self._attack(images, labels, batch_size, radius) if radius else images
+
+        losses, traces = self.loss.terms(self.forward, images, adversarial, labels)
+        shares = torch.stack([losses.sum(), traces.sum()]) / batch_size
+        # DistributedDataParallel averages the workers' gradients, where shares should add up.
+        loss, trh = shares * self.team.size
+        backpropagate(loss, trh, self.weights, train.gamma, train.sigma)
+        if train.clip_norm:
+            nn.utils.clip_grad_norm_(self.weights, train.clip_norm, foreach=True)
+        factor = learning_rate_factor(step, self.steps, train.learning_rate_warmup)
+        self.optimizer.param_groups[0]["lr"] = train.learning_rate * factor
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return shares.detach()
+
+    def _attack(self, images: Tensor, labels: Tensor, batch_size: int, radius: float) -> Tensor:
+        ball = Ball(self.settings.evaluate.norm, radius)
+        # Drawn for the whole batch, so that an image's start does not depend on its worker.
+        starts = self.loss.start((batch_size, *images.shape[1:]), ball, self.generator)
+        self.view.refresh()
+        return self.loss.attack(self.view, images, labels, starts[self.team.rows(batch_size)], ball)
+
+    def _seed(self, step: int) -> None:
+        """Randomness follows from the step alone, so a checkpoint needs no generator's state."""
+        sequence = np.random.SeedSequence([self.settings.seed, 2, step])
+        attack, *dropout = sequence.generate_state(1 + self.team.size).tolist()
+        self.generator.manual_seed(attack)
+        torch.default_generator.manual_seed(dropout[self.team.rank])
+        if self.team.device.type == "cuda":
+            torch.cuda.manual_seed(dropout[self.team.rank])

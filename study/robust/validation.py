@@ -1,0 +1,42 @@
+"""Clean and robust accuracy on the validation split, after each epoch."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from study.data.splits import Split
+from study.robust.attacks import survives_margin_attack
+from study.robust.classifier import Classifier
+from study.robust.fast_view import FastView
+from study.robust.hardware import attack_batch_size, to_device, to_images
+from study.robust.scores import class_mean, is_collapsed
+from study.robust.team import Team
+from study.robust.threat import Ball
+
+
+def validate(
+    model: Classifier, view: FastView, split: Split, ball: Ball, team: Team
+) -> dict[str, Any]:
+    """`model` is in evaluation mode, and `view` is up to date with it."""
+    # Each worker fills in its own columns, so the sum holds every image once.
+    outcomes = torch.zeros(2, len(split), dtype=torch.int64, device=team.device)
+    mine = np.arange(len(split))[team.rows(len(split))]
+    batch_size = attack_batch_size(model.image_size, team.device)
+    for start in range(0, len(mine), batch_size):
+        rows = mine[start : start + batch_size]
+        images = to_images(split.pixels[rows], team.device)
+        labels = to_device(split.labels[rows], team.device)
+        with torch.no_grad():
+            predicted = model(images).argmax(1)
+        standing = survives_margin_attack(view, images, labels, ball) & (predicted == labels)
+        outcomes[:, rows] = torch.stack([predicted, standing])
+    predictions, robust = team.sum(outcomes).numpy()
+    clean = predictions == split.labels
+    return {
+        "val_clean": class_mean(clean, split.labels),
+        "val_robust": class_mean(robust, split.labels),
+        "val_clean_plain": float(clean.mean()),
+        "val_robust_plain": float(robust.mean()),
+        "collapsed": is_collapsed(predictions, split.labels),
+    }

@@ -1,0 +1,103 @@
+"""A space: settings, some of which are ranges to search."""
+
+import itertools
+import math
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from study.errors import InputError, nearest
+from study.settings.ranges import Range, read_range, written_values
+from study.settings.schema import ModelSettings, Settings, nest
+from study.settings.validation import check_known, quote, validate
+
+Point = dict[str, Any]
+"""Values for a space's ranges, by dotted key."""
+
+MAX_MODELS = 256
+
+
+def label(key: str) -> str:
+    """A searched setting's name in tables: its last part, where that is unambiguous."""
+    return key if key in ("train.epochs", "model.name") else key.rpartition(".")[2]
+
+
+@dataclass(frozen=True)
+class Space:
+    base: Settings
+    """The settings with every range at its first value."""
+    fixed: dict[str, Any]
+    ranges: dict[str, Range]
+
+    @classmethod
+    def from_flat(cls, flat: dict[str, Any]) -> "Space":
+        for key in flat:
+            check_known(key)
+        written = {key: value for key, value in flat.items() if isinstance(value, dict)}
+        for key in written:
+            if not key.startswith(("train.", "model.")):
+                raise InputError(
+                    f"{key}: {quote(written[key])} must be one value, the same for all trials. "
+                    "Only settings under train and model can be searched."
+                )
+        first = flat | {key: written_values(key, value)[0] for key, value in written.items()}
+        base = validate(first)
+
+        def read(key: str, value: Any) -> Any:
+            return validate(first | {key: value}).flat()[key]
+
+        ranges = {key: read_range(key, value, partial(read, key)) for key, value in written.items()}
+        space = cls(base, {k: v for k, v in base.flat().items() if k not in ranges}, ranges)
+        space.models()
+        space.starts()
+        return space
+
+    def at(self, point: Point) -> Settings:
+        return validate(self.base.flat() | point)
+
+    def models(self) -> list[ModelSettings]:
+        """Every combination of the model's choices and extremes, so all are checked up front."""
+        options = {k: r.extremes for k, r in self.ranges.items() if k.startswith("model.")}
+        if (count := math.prod(map(len, options.values()))) > MAX_MODELS:
+            raise InputError(f"model: its choices make {count} models. The limit is {MAX_MODELS}.")
+        return [
+            self.at(dict(zip(options, values, strict=True))).model
+            for values in itertools.product(*options.values())
+        ]
+
+    def starts(self) -> list[Point]:
+        keys = {name: key for key in self.ranges for name in (key, label(key))}
+        points = []
+        for start in self.base.search.start:
+            for name in start:
+                if name not in keys:
+                    raise InputError(
+                        f"search.start: {name} is not searched in this space.{nearest(name, keys)}"
+                    )
+            typed = self.at({keys[name]: value for name, value in start.items()}).flat()
+            point = {keys[name]: typed[keys[name]] for name in start}
+            for key, value in point.items():
+                if value not in self.ranges[key]:
+                    raise InputError(
+                        f"search.start: {label(key)}: {quote(value)} is outside {key}'s range, "
+                        f"{asdict(self.ranges[key])}."
+                    )
+            points.append(point)
+        return points
+
+    def single(self) -> Settings:
+        """The one point of a space that has no ranges."""
+        if self.ranges:
+            fix = " ".join(f"--set {key}={r.extremes[0]}" for key, r in self.ranges.items())
+            raise InputError(
+                f"{', '.join(self.ranges)}: still a range, and study.train trains one setting. "
+                f"Give each a value, such as {fix}, or search with study.run."
+            )
+        return self.base
+
+    def flat(self) -> dict[str, Any]:
+        return self.base.flat() | {key: asdict(value) for key, value in self.ranges.items()}
+
+    def resolved(self) -> dict[str, Any]:
+        """The space with every default filled in. It reads back as the same space."""
+        return nest(self.flat())

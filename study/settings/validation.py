@@ -1,0 +1,54 @@
+"""Turns pydantic's findings into messages that quote the key and the value."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from study.errors import InputError, nearest, redact
+from study.settings.schema import FIELDS, SECTIONS, Settings, nest
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring = 2, 120
+
+
+def quote(value: Any) -> str:
+    return _BRIEF.repr(redact(value) if isinstance(value, str) else value)
+
+
+def check_known(key: str) -> None:
+    if key in FIELDS:
+        return
+    section, _, leaf = key.rpartition(".")
+    siblings = [known for known in FIELDS if known.rpartition(".")[0] == section]
+    elsewhere = [known for known in FIELDS if known.endswith(f".{leaf}")]
+    if elsewhere:
+        hint = f" Did you mean {' or '.join(elsewhere)}?"
+    else:
+        hint = nearest(key, siblings) or nearest(key, [*FIELDS, *SECTIONS])
+    raise InputError(f"{key}: no such setting.{hint or ' --help lists them all.'}")
+
+
+def validate(flat: dict[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(nest(flat))
+    except ValidationError as error:
+        raise InputError("\n".join(map(_describe, error.errors()))) from None
+
+
+def validate_as(kind: Any, key: str, value: Any) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise InputError(_describe({**error.errors()[0], "loc": (key,)})) from None
+
+
+def _describe(finding: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, finding["loc"]))
+    rule = finding["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if finding["type"] == "missing":
+        return f"{key}: missing, and it is required."
+    if not key or key in SECTIONS:
+        return rule  # A rule over several settings names them itself.
+    return f"{key}: {quote(finding['input'])} {rule}."

@@ -1,0 +1,1 @@
+"""The study folder: the record of trials, checkpoints and the lock."""
