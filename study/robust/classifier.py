@@ -48,12 +48,14 @@ class Classifier(nn.Module):
         """timm's own forward pass: the judge of every result."""
         return self.net((images - self.mean) / self.std)
 
-    def features_and_logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def features_and_logits(
+        self, images: Tensor, blocks: lean_vit.Blocks | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The head's input and output by the quickest route, both in float32."""
         net: lean_vit.VisionTransformer = self.net  # type: ignore[assignment]
         normalised = (images - self.mean) / self.std
         if self.lean:
-            features = lean_vit.features(net, normalised)
+            features = lean_vit.features(net, normalised, blocks)
         else:
             features = net.forward_head(net.forward_features(normalised), pre_logits=True).float()
         with torch.autocast(images.device.type, enabled=False):

@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from study.robust.classifier import Classifier
 from study.robust.hardware import fast_dtype, mixed_precision
+from study.robust.packed_blocks import PackedBlocks, can_pack
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:
@@ -24,10 +26,14 @@ class FastView(nn.Module):
     def __init__(self, model: nn.Module, sample: Tensor, dtype: torch.dtype | None = None) -> None:
         super().__init__()
         self.dtype = dtype or fast_dtype(sample.device)
-        self.model = frozen_copy(model)
+        self.model: Any = frozen_copy(model)
+        self.packed: PackedBlocks | None = None
         self.lean = isinstance(model, Classifier) and model.lean
         if self.lean:
-            self.model.get_submodule("net.blocks").to(self.dtype)
+            blocks = self.model.net.blocks.to(self.dtype)
+            native = sample.is_cpu and self.dtype == fast_dtype(sample.device) == torch.bfloat16
+            if native and all(map(can_pack, blocks)):
+                self.packed = PackedBlocks(blocks)
         elif self.dtype != torch.float32:
             self._lower_inner_layers(sample)
         self._originals, self._copies = _tensors(model), _tensors(self.model)
@@ -47,10 +53,12 @@ class FastView(nn.Module):
     def refresh(self) -> None:
         """Catch up with the model's weights and buffers."""
         torch._foreach_copy_(self._copies, self._originals)
+        if self.packed:
+            self.packed = PackedBlocks(self.model.net.blocks)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.lean:
-            return self.model.features_and_logits(images)[1]  # type: ignore[operator]
+            return self.model.features_and_logits(images, self.packed)[1]
         with mixed_precision(images.device, self.dtype):
             return self.model(images).float()
 

@@ -1,10 +1,16 @@
 """timm's plain ViT, computed with less work. Other models take their own forward pass."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.layers import Attention, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
+
+Blocks = Callable[[Tensor], Tensor]
+"""From all tokens to the last block's class token."""
 
 
 def applies_to(net: nn.Module) -> bool:
@@ -24,18 +30,23 @@ def _is_plain(block: nn.Module) -> bool:
     return parts == {"qkv", "attn_drop", "proj", "proj_drop"} and block.attn.attn_drop.p == 0
 
 
-def features(net: VisionTransformer, images: Tensor) -> Tensor:
+def features(net: VisionTransformer, images: Tensor, blocks: Blocks | None = None) -> Tensor:
     """The head's input. Only the blocks run in low precision, by their dtype or by autocast."""
     with torch.autocast(images.device.type, enabled=False):
         tokens = net.norm_pre(net.patch_drop(net._pos_embed(_embed(net.patch_embed, images))))
-    tokens = tokens.to(net.blocks[0].attn.qkv.weight.dtype)
+    tokens = tokens.to(net.get_parameter("blocks.0.attn.qkv.weight").dtype)
+    class_token = blocks(tokens) if blocks else _run_blocks(net, tokens)
+    return net.head_drop(net.fc_norm(net.norm(class_token.float())))
+
+
+def _run_blocks(net: Any, tokens: Tensor) -> Tensor:
     for index, block in enumerate(net.blocks, 1):
         # The head reads the class token alone, so the last block computes no other.
         last = index == len(net.blocks)
         attended = _attend(block.attn, block.norm1(tokens), last)
         tokens = (tokens[:, :1] if last else tokens) + block.drop_path1(block.ls1(attended))
         tokens = tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
-    return net.head_drop(net.fc_norm(net.norm(tokens[:, 0].float())))
+    return tokens[:, 0]
 
 
 def _embed(embed: PatchEmbed, images: Tensor) -> Tensor:

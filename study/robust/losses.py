@@ -75,7 +75,10 @@ class Trades:
     ) -> tuple[Tensor, Tensor]:
         # One pass for both batches, since DistributedDataParallel expects one for each backward.
         both_features, both_logits = forward(torch.cat([images, adversarial]))
-        (features, adv_features), (logits, adv_logits) = both_features.chunk(2), both_logits.chunk(2)
+        (features, adv_features), (logits, adv_logits) = (
+            both_features.chunk(2),
+            both_logits.chunk(2),
+        )
         weight = self.settings.trades_weight
         loss = F.cross_entropy(logits, labels, reduction="none")
         trh = trades_trh(features, logits, adv_features, adv_logits, weight, bias=self.bias)

@@ -21,10 +21,11 @@ FORMAT = 1
 WEIGHTS, CARD = "model.safetensors", "model.json"
 
 
-def weights_hash(model: nn.Module) -> str:
+def weights_hash(model: nn.Module, without: nn.Module | None = None) -> str:
     digest = hashlib.sha256()
+    left_out = tuple(f"{name}." for name, part in model.named_modules() if part is without)
     for name, tensor in model.state_dict().items():
-        if isinstance(tensor, torch.Tensor):
+        if isinstance(tensor, torch.Tensor) and not name.startswith(left_out):
             digest.update(f"{name}{tuple(tensor.shape)}".encode())
             digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

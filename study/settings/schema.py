@@ -117,6 +117,14 @@ class EvaluateSettings(Section):
     """`standard` (AutoAttack), or the cheaper `apgd` (its first two attacks)."""
     curve: list[Positive] = []
     """More radii at which to score the winner, for a robustness curve."""
+    batch_size: Count | None = None
+    """Images that a worker attacks at once. `null`: by the device and the image size."""
+
+    @model_validator(mode="after")
+    def _radii_are_in_pixel_units(self) -> Self:
+        check_radius("evaluate.epsilon", self.epsilon, self.norm)
+        check_radius("evaluate.curve", max(self.curve, default=0), self.norm)
+        return self
 
 
 class SearchSettings(Section):
@@ -190,10 +198,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        norm = self.evaluate.norm
-        check_radius("evaluate.epsilon", self.evaluate.epsilon, norm)
-        check_radius("evaluate.curve", max(self.evaluate.curve, default=0), norm)
-        check_radius("train.epsilon", self.train_epsilon, norm)
+        check_radius("train.epsilon", self.train_epsilon, self.evaluate.norm)
         if self.train.batch_size < self.search.workers_per_trial:
             raise ValueError(
                 f"train.batch_size: {self.train.batch_size} leaves some of the "

@@ -2,12 +2,14 @@
 
 import reprlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from study.errors import InputError, nearest, redact
-from study.settings.schema import FIELDS, SECTIONS, Settings, nest
+from study.settings.schema import FIELDS, SECTIONS, Section, Settings, nest
+
+S = TypeVar("S", bound=Section)
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 120
@@ -31,8 +33,12 @@ def check_known(key: str) -> None:
 
 
 def validate(flat: dict[str, Any]) -> Settings:
+    return validate_section(Settings, nest(flat))
+
+
+def validate_section(kind: type[S], values: dict[str, Any]) -> S:
     try:
-        return Settings.model_validate(nest(flat))
+        return kind.model_validate(values)
     except ValidationError as error:
         raise InputError("\n".join(map(_describe, error.errors()))) from None
 

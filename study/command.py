@@ -1,0 +1,76 @@
+"""What the commands share: their arguments, and how they end."""
+
+import argparse
+import io
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from study.errors import InputError, StudyError, cause
+from study.settings.reader import bundled_spaces
+from study.settings.reference import help_text
+from study.settings.values import absolute
+
+
+def space_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"python -m study.{command}",
+        description=description,
+        epilog=help_text(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--space",
+        required=True,
+        help=f"a YAML file, or a bundled space: {', '.join(bundled_spaces())}",
+    )
+    parser.add_argument("--data", metavar="SOURCE", help="`digits`, or a folder of images")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a setting, such as train.epochs=3 or 'train.sigma={low: 0.01, high: 0.1}'",
+    )
+    return parser
+
+
+def output_folder(path: str | Path) -> Path:
+    """Checked before the work that is to be saved there."""
+    folder = Path(absolute(str(path)))
+    existing = next(parent for parent in (folder, *folder.parents) if parent.exists())
+    if not existing.is_dir():
+        raise InputError(f"--output: {existing} is a file, not a folder.")
+    return folder
+
+
+def finish(main: Callable[[], None], when_stopped: str = "") -> NoReturn:
+    """Exit with 0 when done, 2 for bad input, 1 for a failure and 128 + a signal's number."""
+    stopped_by = signal.SIGINT
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        nonlocal stopped_by
+        stopped_by = signal.Signals(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ε.
+    status, message = 0, ""
+    try:
+        main()
+    except InputError as error:
+        status, message = 2, f"Error: {error}"
+    except StudyError as error:
+        status, message = 1, f"Error: {error}"
+    except (OSError, MemoryError) as error:
+        status, message = 1, f"Error: {cause(error)}. {when_stopped}"
+    except KeyboardInterrupt:
+        status, message = 128 + stopped_by, f"Interrupted. {when_stopped}"
+    if message:
+        print(message, file=sys.stderr)
+    sys.exit(status)

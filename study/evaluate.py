@@ -1,0 +1,160 @@
+"""`python -m study.evaluate`: attack a model on the test split."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from study.command import finish, output_folder
+from study.errors import InputError
+from study.settings.reader import check_source
+from study.settings.schema import DataSettings, EvaluateSettings, SearchSettings
+from study.settings.validation import validate_as, validate_section
+from study.settings.values import Count, Number, Positive, Seed
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m study.evaluate",
+        description="Attack a model on the test split. Running it again resumes. It uses every "
+        "local core or GPU, or the Ray cluster in RAY_ADDRESS.",
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", nargs="?", help="a model folder, or a timm name with --weights")
+    add("--data", metavar="SOURCE", help="`digits` or a folder (default: the model folder's)")
+    add(
+        "--epsilon",
+        metavar="E",
+        nargs="+",
+        action="extend",
+        help="the radius, such as 8/255 (default: the model folder's). Several give a curve, and "
+        "the headline is the model folder's radius if it is among them, or else the largest",
+    )
+    add("--norm", help="linf or l2 (default: the model folder's, or linf)")
+    add("--preset", default="standard", help="standard (default), or the cheaper apgd")
+    add("--limit", metavar="N", help="a seeded sample that keeps the classes' proportions")
+    add("--seed", help="seeds the sample and the attacks (default: the model folder's, or 0)")
+    add("--output", metavar="DIR", help="default: the model folder, or ./evaluation")
+    add("--batch-size", metavar="N", help="images that a worker attacks at once")
+    add("--workers", metavar="N", help="default: one for each core or GPU")
+    add = parser.add_argument_group("someone else's timm classifier").add_argument
+    add("--weights", metavar="FILE", help="safetensors, or a PyTorch file of plain tensors")
+    add("--image-size", metavar="N", help="default: a ViT's by its weights, or else the images'")
+    add("--mean", nargs=3, metavar=("R", "G", "B"), help="default: timm's for that name")
+    add("--std", nargs=3, metavar=("R", "G", "B"), help="default: timm's for that name")
+    arguments = parser.parse_args()
+    if arguments.model is None:
+        if len(arguments.epsilon or ()) < 2:
+            parser.error("the following arguments are required: MODEL")
+        arguments.model = arguments.epsilon.pop()  # As in `--epsilon 0.1 MODEL`.
+    kinds = {
+        "epsilon": list[Positive],
+        "mean": list[Number],
+        "std": list[Positive],
+        "seed": Seed,
+    } | dict.fromkeys(("limit", "batch_size", "workers", "image_size"), Count)
+    for name, kind in kinds.items():
+        if (value := getattr(arguments, name)) is not None:
+            setattr(arguments, name, validate_as(kind, f"--{name.replace('_', '-')}", value))
+    return arguments
+
+
+def _settings(
+    arguments: argparse.Namespace, recorded: dict[str, Any]
+) -> tuple[DataSettings, EvaluateSettings]:
+    """The arguments, with what the model folder records in the place of those left out."""
+    data, threat = recorded.get("data", {}), recorded.get("evaluate", {})
+    norm = (arguments.norm or threat.get("norm", "linf")).lower()
+    own_radius = threat.get("epsilon") if norm == threat.get("norm") else None
+    radii = arguments.epsilon or [own_radius]
+    if not (arguments.data or data):
+        raise InputError("--data is needed for a model that has no folder, such as --data digits.")
+    values = {
+        "norm": norm,
+        "epsilon": own_radius if own_radius in radii else max(radii),
+        "curve": arguments.epsilon or [],
+        "preset": arguments.preset,
+        "limit": arguments.limit,
+        "batch_size": arguments.batch_size,
+    }
+    if radii == [None] and norm in ("linf", "l2"):
+        raise InputError(f"--epsilon is needed: the model records no radius for the {norm} norm.")
+    source = validate_section(DataSettings, data | {"source": arguments.data or data["source"]})
+    check_source(source)
+    return source, validate_section(EvaluateSettings, values)
+
+
+def main() -> None:
+    arguments = _parse()
+    folder = None if arguments.weights else Path(arguments.model)
+    if folder and not folder.is_dir():
+        raise InputError(
+            f"{folder} is not a model folder. For a timm model of that name, add --weights FILE."
+        )
+    if folder and (arguments.image_size or arguments.mean or arguments.std):
+        raise InputError("--image-size, --mean and --std go with --weights. A folder has its own.")
+    _evaluate(arguments, folder, output_folder(arguments.output or folder or "evaluation"))
+
+
+def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) -> None:
+    # These bring in torch, which --help and bad arguments need not wait for.
+    from study.data.splits import Dataset
+    from study.results.console import progress, say
+    from study.results.evaluation_files import show_evaluation, write_evaluation
+    from study.results.plan import describe_architecture
+    from study.robust import hardware
+    from study.robust.evaluation.ensemble import TITLES
+    from study.robust.evaluation.schedule import Evaluation
+    from study.robust.evaluation.subject import Preprocessing, foreign_model, own_model
+    from study.robust.evaluation.summary import summarise
+    from study.robust.evaluation.workers import local_workers
+    from study.robust.model_folder import read_card
+
+    hardware.keep_freed_memory()
+    card = read_card(folder) if folder else {}
+    recorded = card.get("settings", {})
+    data, settings = _settings(arguments, recorded)
+    seed = recorded.get("seed", 0) if arguments.seed is None else arguments.seed
+    dataset = Dataset(data)
+    if folder:
+        model = own_model(folder, card, dataset)
+    else:
+        preprocessing = Preprocessing(arguments.image_size, arguments.mean, arguments.std)
+        model = foreign_model(arguments.model, arguments.weights, dataset, preprocessing)
+    split = dataset.split("test", model.image_size, model.classes, settings.limit, seed)
+    mean, std = ([round(v, 4) for v in t.flatten().tolist()] for t in (model.mean, model.std))
+    say(f"Model       {describe_architecture(model.architecture)}, mean {mean}, std {std}")
+    carved = ", carved from it as in training" if dataset.carving else ""
+    say(f"Data        {data.source}: {len(split):,} test images{carved}")
+
+    on_ray = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    workers = partial(_cluster_workers if on_ray else local_workers, count=arguments.workers)
+    evaluation = Evaluation(model, split, settings, seed, output)
+    with progress(TITLES[settings.preset]) as update:
+        evaluation.run(workers, update)
+    result = summarise(evaluation, model.classes)
+    write_evaluation(output, evaluation, result, model.classes)
+    show_evaluation(result)
+    say(f"Written to {output / 'evaluation.json'}")
+
+
+@contextmanager
+def _cluster_workers(model: Any, sample: Any, count: int | None) -> Iterator[Any]:
+    from study.results.console import say
+    from study.search.crews import hire
+    from study.search.orders import Workbench
+
+    search = SearchSettings(concurrent_trials=count)
+    with (
+        hire(search, Workbench(), sys.maxsize, say) as crews,
+        crews.attackers(model, sample) as workers,
+    ):
+        yield workers
+
+
+if __name__ == "__main__":
+    finish(main, "Run the same command again to resume.")

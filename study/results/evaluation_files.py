@@ -1,0 +1,94 @@
+"""An evaluation's result, as files and in the terminal."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from study.files import replacing, write_json
+from study.results.console import say
+from study.results.plan import NORMS, radius
+from study.results.spreadsheet import write_csv
+from study.robust.evaluation.schedule import Evaluation
+from study.robust.evaluation.summary import attacked_predictions, first_break
+
+_COLUMNS = ("image", "label", "clean", "attacked", "robust", "broken_by", "broken_at")
+_TILE, _CAPTION, _GAP = 128, 16, 8
+
+
+def write_evaluation(
+    folder: Path, evaluation: Evaluation, result: dict[str, Any], classes: Sequence[str]
+) -> None:
+    (folder / "evaluation.json").unlink(missing_ok=True)
+    write_csv(folder / "images.csv", _COLUMNS, _image_rows(evaluation, classes))
+    _draw_examples(folder / "examples.png", evaluation, classes)
+    write_json(folder / "evaluation.json", result)
+
+
+def _image_rows(evaluation: Evaluation, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
+    split, attacked = evaluation.split, attacked_predictions(evaluation)
+    for index, label in enumerate(split.labels):
+        broken_at, broken_by = first_break(evaluation, index) or (None, None)
+        yield {
+            "image": split.names[index],
+            "label": classes[label],
+            "clean": classes[evaluation.ledger.clean[index]],
+            "attacked": classes[attacked[index]],
+            "robust": attacked[index] == label,
+            "broken_by": broken_by,
+            "broken_at": broken_at,
+        }
+
+
+def _draw_examples(path: Path, evaluation: Evaluation, classes: Sequence[str]) -> None:
+    """A column for each image: the original, the adversarial one, and their difference."""
+    split, attacked = evaluation.split, attacked_predictions(evaluation)
+    examples = {
+        i: p for i, p in evaluation.ledger.examples.items() if attacked[i] != split.labels[i]
+    }
+    if not examples:
+        path.unlink(missing_ok=True)
+        return
+    width, height = _TILE + _GAP, _TILE + _CAPTION + _GAP
+    sheet = Image.new("RGB", (len(examples) * width + _GAP, 3 * height + _GAP), "white")
+    pen = ImageDraw.Draw(sheet)
+    for column, (index, point) in enumerate(examples.items()):
+        original = split.pixels[np.array([index])][0] / 255
+        change = point - original
+        rows = {
+            f"original: {classes[split.labels[index]]}": original,
+            f"attacked: {classes[attacked[index]]}": point,
+            "change, magnified": 0.5 + change / (2 * np.abs(change).max() + 1e-12),
+        }
+        for row, (caption, pixels) in enumerate(rows.items()):
+            left, top = _GAP + column * width, _GAP + row * height
+            tile = Image.fromarray((pixels * 255).round().astype(np.uint8).transpose(1, 2, 0))
+            sheet.paste(
+                tile.resize((_TILE, _TILE), Image.Resampling.NEAREST), (left, top + _CAPTION)
+            )
+            pen.text((left, top), caption.encode(errors="replace").decode()[:24], fill="black")
+    with replacing(path) as file:
+        sheet.save(file, "PNG")
+
+
+def show_evaluation(result: dict[str, Any]) -> None:
+    say(
+        f"On {result['images']:,} test images, {NORMS[result['norm']]}, ε = {radius(result['epsilon'])}:"
+    )
+    for name, key in (("Clean accuracy", "clean"), (f"{result['method']} accuracy", "robust")):
+        low, high = result[f"{key}_interval"]
+        say(
+            f"  {name:<26}{result[key]:6.1%}  (95% interval {low:.1%} to {high:.1%}; "
+            f"mean of the classes {result[f'{key}_class_mean']:.1%})"
+        )
+    after = (f"{attack} {share:.1%}" for attack, share in result["after_attack"].items())
+    say(f"  After each attack: {', '.join(after)}")
+    if len(result["curve"]) > 1:
+        curve = (f"{point['epsilon']:.4g}: {point['robust']:.1%}" for point in result["curve"])
+        say(f"  By radius: {', '.join(curve)}")
+    for note in result["adaptations"]:
+        say(f"  {note}")
+    for warning in result["warnings"]:
+        say(f"  Warning: {warning}")

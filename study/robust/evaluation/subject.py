@@ -1,0 +1,62 @@
+"""The model that `study.evaluate` attacks: a model folder, or a timm name with its weights."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from study.data.splits import Dataset
+from study.errors import InputError
+from study.robust import backbones
+from study.robust.adaptation import check_runs, reshape
+from study.robust.classifier import Architecture, Classifier
+from study.robust.model_folder import load_model
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How someone else's model expects its images. None is timm's value for that name."""
+
+    image_size: int | None
+    mean: list[float] | None
+    std: list[float] | None
+
+
+def own_model(folder: Path, card: dict[str, Any], dataset: Dataset) -> Classifier:
+    recorded = card["carved_test_split"]
+    same_place = dataset.settings.source == card["settings"]["data"]["source"]
+    if same_place and dataset.carving and dataset.carving != recorded:
+        raise InputError(
+            f"The files in {dataset.settings.source} have changed since training, so a test split "
+            "carved from them would include training images. Pass --data a folder with test/."
+        )
+    return load_model(folder)
+
+
+def foreign_model(
+    name: str, weights: str, dataset: Dataset, preprocessing: Preprocessing
+) -> Classifier:
+    net = backbones.from_file(name, weights, need_head=True)
+    if net.num_classes != len(dataset.classes):
+        raise InputError(
+            f"{weights} has {net.num_classes} classes, but {dataset.settings.source} has "
+            f"{len(dataset.classes)}. Class folders are matched to logits in sorted order."
+        )
+    config = net.pretrained_cfg
+    if backbones.is_vit(net):
+        embed = net.patch_embed
+        architecture = Architecture(name, embed.img_size[0], embed.patch_size[0], len(net.blocks))
+        if preprocessing.image_size not in (None, architecture.image_size):
+            raise InputError(
+                f"--image-size: {preprocessing.image_size} does not fit {weights}, whose position "
+                f"table is for {architecture.image_size} pixels."
+            )
+    else:
+        architecture = Architecture(name, config["input_size"][-1])
+        if preprocessing.image_size or not config.get("fixed_input_size"):
+            size = preprocessing.image_size or min(dataset.usual_size, architecture.image_size)
+            architecture = replace(architecture, image_size=size)
+        reshape(net, architecture)
+    mean, std = preprocessing.mean or config["mean"], preprocessing.std or config["std"]
+    model = Classifier(net, architecture, dataset.classes, list(mean), list(std)).eval()
+    check_runs(model)
+    return model

@@ -1,0 +1,62 @@
+"""Times a few steps of a trial, to estimate a whole study."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+import torch
+
+from study.robust.evaluation.ensemble import passes
+from study.robust.hardware import attack_batch_size, to_images
+from study.robust.training import Trainer
+
+# The validation attack's passes over an image that withstands it, counting its clean ones.
+VALIDATION_PASSES = (8, 18)
+
+
+@dataclass(frozen=True)
+class Timing:
+    steps: int
+    step_seconds: float
+    forward_seconds: float
+    """For one image on the fast view, like `gradient_seconds`."""
+    gradient_seconds: float
+    peak_bytes: int
+    """Of the GPU if there is one, or else of the worker's process."""
+
+    def seconds_for(self, forward: int, gradient: int) -> float:
+        return forward * self.forward_seconds + gradient * self.gradient_seconds
+
+    def attack_seconds(self, attacks: tuple[str, ...], classes: int) -> float:
+        return sum(self.seconds_for(*passes(attack, classes)) for attack in attacks)
+
+
+def time_trial(trainer: Trainer) -> Timing:
+    team, split, view = trainer.team, trainer.data.val, trainer.updater.view
+    resident = []
+
+    def seconds(work: Callable[[], object]) -> float:
+        times: list[float] = []
+        # The team agrees on when to stop, since a step needs all of its workers.
+        while len(times) < 3 or team.sum(torch.tensor(sum(times[1:]))) < 0.5 * team.size:
+            started = time.perf_counter()
+            work()
+            if team.device.type == "cuda":
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - started)
+            resident.append(psutil.Process().memory_info().rss)
+        return float(np.mean(times[1:]))
+
+    trainer.model.train()
+    step = seconds(trainer.take_step)
+    count = trainer.settings.evaluate.batch_size or attack_batch_size(
+        trainer.model.image_size, team.device
+    )
+    images = to_images(split.pixels[np.arange(count) % len(split)], team.device)
+    forward = seconds(lambda: view(images))
+    images.requires_grad_()
+    gradient = seconds(lambda: torch.autograd.grad(view(images).sum(), images))
+    peak = torch.cuda.max_memory_reserved() if team.device.type == "cuda" else max(resident)
+    return Timing(trainer.steps, step, forward / count, gradient / count, peak)

@@ -1,0 +1,86 @@
+"""A whole study, from its space to its scored winner."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from study.results import standings
+from study.results.console import progress, say
+from study.results.plan import show_plan
+from study.results.tables import write_trials
+from study.results.tracking import Mirror
+from study.robust.evaluation.workers import Workers
+from study.robust.materials import Materials
+from study.search.crews import Crews, hire
+from study.search.orders import Workbench
+from study.search.policy import Policy
+from study.search.sampling import grid_size
+from study.search.tuning import run_trials
+from study.search.winner import choose_winner, publish
+from study.settings.space import Space
+from study.store.folder import StudyFolder, claim, open_study
+from study.store.trials import Trial
+
+
+def most_trials(space: Space) -> int:
+    search = space.base.search
+    finite = search.sampler == "grid" or not space.ranges
+    return min(search.trials, grid_size(space) + len(search.start)) if finite else search.trials
+
+
+def run_study(space: Space, output: Path) -> dict[str, Any]:
+    """Start or resume the study in `output`, and return its summary."""
+    materials = Materials.gather(space)
+    with ExitStack() as stack:
+        stack.enter_context(claim(output, say))
+        folder = open_study(output, space, materials)
+        show_plan(space, materials)
+        standings.show_search_plan(folder, grid_size(space))
+        write_trials(folder)
+        mirror = stack.enter_context(Mirror(folder, say))
+
+        with ExitStack() as ray_stack:
+
+            @cache
+            def crews() -> Crews:
+                """Ray starts only when there is work for it."""
+                bench = Workbench(materials, folder.checkpoints)
+                return ray_stack.enter_context(
+                    hire(space.base.search, bench, most_trials(space), say)
+                )
+
+            def attackers(model: nn.Module, sample: np.ndarray) -> AbstractContextManager[Workers]:
+                return crews().attackers(model, sample)
+
+            _search(folder, crews, mirror)
+            winner = choose_winner(folder, materials, attackers)
+            write_trials(folder)
+            folder.drop_spent_checkpoints()
+            summary = publish(folder, materials, winner, attackers)
+            mirror.update(summary)
+        standings.show_result(folder, summary)
+    say(mirror.farewell())
+    return summary
+
+
+def _search(folder: StudyFolder, crews: Callable[[], Crews], mirror: Mirror) -> None:
+    def on_change(trial: Trial) -> None:
+        mirror.update()
+        if trial.state != "running":
+            write_trials(folder)
+            standings.show_trial(trial, folder.space)
+        ended = sum(trial.state != "running" for trial in folder.record.trials)
+        update(policy.share_done(), f"{ended} of {most_trials(folder.space)} trials")
+
+    policy = Policy(folder, on_change)
+    if policy.has_work():
+        workers = crews()
+        with progress("Searching") as update:
+            run_trials(policy, workers)
+    if len(folder.record.trials) < folder.space.base.search.trials:
+        say(policy.why_no_new_trial() or "Every point of the space has been tried.")

@@ -1,0 +1,103 @@
+"""What a crew can be asked to do. Every order is safe to repeat after a worker's death."""
+
+import socket
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from study.data.images import ImageFiles
+from study.errors import InputError
+from study.robust.evaluation.attacker import Attacker, Batch, Verdict
+from study.robust.materials import Materials
+from study.robust.team import Team
+from study.robust.timing import Timing, time_trial
+from study.robust.training import Trainer
+from study.settings.schema import Settings
+from study.store.checkpoints import Checkpoints
+
+
+@dataclass
+class Workbench:
+    """What a worker keeps from one order to the next. An evaluation needs only the last part."""
+
+    materials: Materials | None = None
+    checkpoints: Checkpoints | None = None
+    held_for: object = None
+    held: Any = None
+
+    def check_node(self) -> None:
+        node = f"The node {socket.gethostname()} ({ray.util.get_node_ip_address()})"
+        if self.checkpoints and not self.checkpoints.is_visible():
+            raise InputError(
+                f"{node} cannot see the checkpoints in {self.checkpoints.location}. Set "
+                "search.storage to a folder that all nodes share, or to s3://bucket/prefix with "
+                "the AWS_* variables set on every node."
+            )
+        for splits in self.materials.splits.values() if self.materials else ():
+            for pixels in (splits.train.pixels, splits.val.pixels):
+                if isinstance(pixels, ImageFiles) and not Path(pixels.paths[0]).exists():
+                    raise InputError(
+                        f"{node} cannot see {pixels.paths[0]}. A data.source this large is read "
+                        "from disk, so every node needs it at the same path."
+                    )
+
+    def holds(self, key: object) -> bool:
+        """Anything held for another key is dropped, before its successor takes up memory."""
+        if self.held_for != key:
+            self.clear()
+        return self.held is not None
+
+    def clear(self) -> None:
+        self.held_for = self.held = None
+
+
+@dataclass(frozen=True)
+class Advance:
+    """Train to the end of the epoch, or until a checkpoint is due, and save."""
+
+    trial: int
+    settings: Settings
+
+    def __call__(self, bench: Workbench, team: Team) -> dict[str, Any]:
+        assert bench.materials and bench.checkpoints
+        if not bench.holds(self):
+            model, data = (
+                bench.materials.new_model(self.settings),
+                bench.materials.data(self.settings),
+            )
+            bench.held_for, bench.held = self, Trainer(model, data, self.settings, team)
+            if saved := bench.checkpoints.load(self.trial):
+                bench.held.load_state_dict(saved)
+        trainer: Trainer = bench.held
+        trainer.advance(self.settings.search.checkpoint_seconds)
+        if team.rank == 0:
+            bench.checkpoints.save(self.trial, trainer.state_dict())
+        history = [asdict(epoch) for epoch in trainer.history]
+        return {"history": history, "share": trainer.step / trainer.steps}
+
+
+@dataclass(frozen=True)
+class AttackBatch:
+    subject: ray.ObjectRef
+    """The model, and the sample that checks its fast view."""
+    batch: Batch
+
+    def __call__(self, bench: Workbench, team: Team) -> list[Verdict]:
+        if not bench.holds(key := self.subject.hex()):
+            model, sample = ray.get(self.subject)
+            bench.held_for, bench.held = key, Attacker(model, sample, team.device)
+        mine = self.batch.part(team.rows(len(self.batch.indices)))
+        return [bench.held(mine)] if len(mine.indices) else []
+
+
+@dataclass(frozen=True)
+class TimeTrial:
+    settings: Settings
+
+    def __call__(self, bench: Workbench, team: Team) -> Timing:
+        assert bench.materials
+        bench.clear()
+        model, data = bench.materials.new_model(self.settings), bench.materials.data(self.settings)
+        return time_trial(Trainer(model, data, self.settings, team))

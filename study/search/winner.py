@@ -1,0 +1,102 @@
+"""Names the winner on validation, and only then scores it on the test split."""
+
+from dataclasses import asdict
+from typing import Any
+
+from study.errors import StudyError
+from study.files import write_json
+from study.results.console import progress
+from study.results.evaluation_files import write_evaluation
+from study.results.tables import params_of
+from study.robust.classifier import Classifier
+from study.robust.evaluation.ensemble import TITLES
+from study.robust.evaluation.schedule import Evaluation
+from study.robust.evaluation.summary import summarise
+from study.robust.evaluation.workers import OpenWorkers
+from study.robust.materials import Materials
+from study.robust.model_folder import save_model
+from study.robust.scores import class_mean
+from study.search.policy import settings_of
+from study.store.folder import FORMAT, StudyFolder
+from study.store.trials import Trial, contenders, front
+
+
+def choose_winner(folder: StudyFolder, materials: Materials, workers: OpenWorkers) -> Trial:
+    """The finalist that stands up best to the APGD preset, which a trial cannot merely blunt."""
+    finalists = folder.finalists()
+    if not finalists:
+        raise StudyError(_why_no_winner(folder))
+    for trial in finalists:
+        if trial.rescored is None and len(finalists) > 1:
+            settings = settings_of(trial, folder.space)
+            val = materials.data(settings).val
+            cheap = settings.evaluate.model_copy(update={"preset": "apgd", "curve": []})
+            model = _best_model(folder, materials, trial)
+            evaluation = Evaluation(model, val, cheap, settings.seed, folder.path / "rescoring")
+            with progress(f"Re-scoring trial {trial.number}") as update:
+                standing = evaluation.run(workers, update).standing(0)
+            folder.record.rescore(trial.number, class_mean(standing, val.labels))
+    rescored = [folder.record.trials[trial.number] for trial in finalists]
+    return max(rescored, key=lambda trial: trial.rescored or 0)
+
+
+def publish(
+    folder: StudyFolder, materials: Materials, winner: Trial, workers: OpenWorkers
+) -> dict[str, Any]:
+    """Score the winner on the test split, and write `best/`, `evaluation/` and `summary.json`."""
+    settings, model = settings_of(winner, folder.space), _best_model(folder, materials, winner)
+    data, output = materials.data(settings), folder.path / "evaluation"
+    evaluation = Evaluation(model, data.test, settings.evaluate, settings.seed, output)
+    with progress(f"{TITLES[settings.evaluate.preset]} on trial {winner.number}") as update:
+        evaluation.run(workers, update)
+    result = summarise(evaluation, model.classes)
+    trials = folder.record.trials
+    summary = {
+        "format": FORMAT,
+        "name": settings.name,
+        "best": {
+            "trial": winner.number,
+            "params": params_of(winner, folder.space),
+            "evaluation": result,
+            "validation": asdict(winner.best) | {"val_apgd": winner.rescored},
+        },
+        "trials": {
+            state: sum(trial.state == state for trial in trials)
+            for state in ("complete", "pruned", "failed")
+        },
+        "front": [
+            {"trial": t.number, "val_clean": t.best.val_clean, "val_robust": t.best.val_robust}
+            for t in front(trials)
+        ],
+    }
+    # The summary goes first and comes back last, so it never describes another trial's model.
+    (folder.path / "summary.json").unlink(missing_ok=True)
+    save_model(model, folder.path / "best", settings, data.carving, validation=asdict(winner.best))
+    write_evaluation(output, evaluation, result, model.classes)
+    write_json(folder.path / "summary.json", summary)
+    return summary
+
+
+def _best_model(folder: StudyFolder, materials: Materials, trial: Trial) -> Classifier:
+    model = materials.new_model(settings_of(trial, folder.space))
+    saved = folder.checkpoints.load(trial.number)
+    assert saved
+    model.load_state_dict(saved["best_weights"])
+    return model
+
+
+def _why_no_winner(folder: StudyFolder) -> str:
+    trials, min_clean = folder.record.trials, folder.space.base.search.min_clean
+    if contenders(trials, min_clean):
+        return f"The best trials' checkpoints are missing from {folder.checkpoints.location}."
+    if usable := contenders(trials):
+        return (
+            f"No trial reached search.min_clean: {min_clean:g}. The best clean accuracy was "
+            f"{max(trial.best.val_clean for trial in usable):.3f}. Lower it, or add trials."
+        )
+    if any(trial.state == "complete" for trial in trials):
+        return (
+            "Every complete trial collapsed to predicting one class, so there is no winner. "
+            "Try a smaller train.epsilon, train.sigma or train.learning_rate, or more epochs."
+        )
+    return f"Every trial failed. The last one: {trials[-1].error}"

@@ -1,0 +1,97 @@
+"""One file for each trial, in a folder or on S3. It is replaced whole or not at all."""
+
+import io
+import pickle
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from pyarrow import fs
+
+from study.errors import InputError, StudyError, cause
+from study.files import PARTIAL, write_bytes
+
+_MARKER = "marker"
+
+
+@dataclass
+class Checkpoints:
+    location: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker opens its own connection: a pickled one would carry the driver's credentials.
+        return Checkpoints, (self.location,)
+
+    @cached_property
+    def _root(self) -> tuple[Any, str]:
+        if self.location.startswith("s3://"):
+            return fs.FileSystem.from_uri(self.location)
+        return fs.LocalFileSystem(), self.location
+
+    def prepare(self) -> None:
+        """Prove the storage writable, leave a mark for the workers, and clear killed writes."""
+        try:
+            self._write(_MARKER, b"study\n")
+            self._delete([name for name in self._names() if name.endswith(PARTIAL)])
+        except OSError as error:
+            raise InputError(
+                f"search.storage: cannot write to {self.location} ({cause(error)})."
+            ) from None
+
+    def is_visible(self) -> bool:
+        try:
+            return self._exists(_MARKER)
+        except OSError:
+            return False
+
+    def save(self, trial: int, state: dict[str, Any]) -> None:
+        content = io.BytesIO()
+        torch.save(state, content)
+        self._write(f"trial-{trial}.pt", content.getbuffer())
+
+    def load(self, trial: int) -> dict[str, Any] | None:
+        name, (system, root) = f"trial-{trial}.pt", self._root
+        if not self._exists(name):
+            return None
+        with system.open_input_stream(f"{root}/{name}") as file:
+            content = io.BytesIO(file.read())
+        try:
+            return torch.load(content, map_location="cpu", weights_only=True)
+        except (RuntimeError, ValueError, EOFError, pickle.UnpicklingError):
+            raise StudyError(
+                f"{self.location}/{name} is damaged. Restore it, or delete it to go on without."
+            ) from None
+
+    def trials(self) -> set[int]:
+        matches = (re.fullmatch(r"trial-(\d+)\.pt", name) for name in self._names())
+        return {int(match[1]) for match in matches if match}
+
+    def keep_only(self, trials: Collection[int]) -> None:
+        self._delete([f"trial-{trial}.pt" for trial in self.trials() if trial not in trials])
+
+    def _write(self, name: str, content: bytes | memoryview) -> None:
+        system, root = self._root
+        if isinstance(system, fs.LocalFileSystem):
+            write_bytes(Path(root, name), content)
+        else:
+            with system.open_output_stream(f"{root}/{name}") as file:
+                file.write(content)
+
+    def _exists(self, name: str) -> bool:
+        system, root = self._root
+        return system.get_file_info(f"{root}/{name}").is_file
+
+    def _names(self) -> list[str]:
+        system, root = self._root
+        return [
+            i.base_name for i in system.get_file_info(fs.FileSelector(root, allow_not_found=True))
+        ]
+
+    def _delete(self, names: list[str]) -> None:
+        system, root = self._root
+        for name in names:
+            system.delete_file(f"{root}/{name}")

@@ -1,0 +1,139 @@
+"""The study folder. docs/study-folder.md describes its format."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from study.errors import InputError, cause
+from study.files import PARTIAL, write_json
+from study.robust.materials import Materials
+from study.robust.model_folder import weights_hash
+from study.settings.space import Space
+from study.store.checkpoints import Checkpoints
+from study.store.lock import exclusive
+from study.store.record import Record
+from study.store.trials import Trial, finalists, front
+
+FORMAT = 1
+
+# These may change between launches. Paths may too, since their contents are compared instead.
+_FREE = (
+    "name",
+    "data.source",
+    "model.weights",
+    "evaluate.limit",
+    "evaluate.preset",
+    "evaluate.curve",
+    "evaluate.batch_size",
+)
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+    id: str
+    space: Space
+    record: Record
+    checkpoints: Checkpoints
+
+    def finalists(self) -> list[Trial]:
+        search, saved = self.space.base.search, self.checkpoints.trials()
+        trials = [trial for trial in self.record.trials if trial.number in saved]
+        return finalists(trials, search.finalists, search.min_clean)
+
+    def drop_spent_checkpoints(self) -> None:
+        """Keep what can be resumed or can win, under this `min_clean` or a later one."""
+        running = [trial for trial in self.record.trials if trial.state == "running"]
+        useful = running + self.finalists() + front(self.record.trials)
+        self.checkpoints.keep_only({trial.number for trial in useful})
+
+
+@contextmanager
+def claim(path: Path, say: Callable[[str], None]) -> Iterator[None]:
+    """Become the folder's only driver."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--output: cannot make the folder {path}: {error.strerror}.") from None
+    with exclusive(path / "driver.lock", say):
+        yield
+
+
+def open_study(path: Path, space: Space, materials: Materials) -> StudyFolder:
+    """Start a study in a claimed folder, or go on with the one that it holds."""
+    identity, journal = _identity(space, materials), path / "trials.journal"
+    manifest = _read_manifest(path / "study.json")
+    if manifest and (changes := _changes(manifest["identity"], identity)):
+        if any(trial.history and trial.state != "failed" for trial in Record(journal).trials):
+            raise InputError(
+                f"{path} holds trials that could not be compared with new ones, since this "
+                f"changed:\n  {changes}\nUndo that to resume, or choose another --output."
+            )
+        # Nothing was learnt under the old settings, so they need not stand in the way of a fix.
+        _checkpoints(path, manifest).keep_only(())
+        journal.unlink()
+        manifest = None
+    study_id = manifest["id"] if manifest else uuid.uuid4().hex[:16]
+    manifest = {"format": FORMAT, "id": study_id, "identity": identity, "space": space.resolved()}
+    checkpoints = _checkpoints(path, manifest)
+    checkpoints.prepare()
+    write_json(path / "study.json", manifest)
+    for folder in (path, path / "best", path / "evaluation", path / "rescoring"):
+        for leftover in folder.glob(f"*.????????{PARTIAL}"):
+            leftover.unlink()
+    return StudyFolder(path, study_id, space, Record(journal), checkpoints)
+
+
+def _checkpoints(path: Path, manifest: dict[str, Any]) -> Checkpoints:
+    root = manifest["space"]["search"]["storage"] or path / "checkpoints"
+    return Checkpoints(f"{root}/{manifest['id']}")
+
+
+def _read_manifest(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        if (path.parent / "trials.journal").exists():
+            raise InputError(f"{path} is missing, so the trials beside it cannot be resumed.")
+        return None
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = manifest["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({cause(error)}).") from None
+    if version != FORMAT:
+        raise InputError(f"{path.parent} has format {version}, and this version reads {FORMAT}.")
+    return manifest
+
+
+def _identity(space: Space, materials: Materials) -> dict[str, Any]:
+    """All that a trial's score depends on, apart from its own point."""
+    identity = {
+        key: "a range" if key in space.ranges and key.startswith("train.") else value
+        for key, value in space.flat().items()
+        if key not in _FREE and (key == "search.storage" or not key.startswith("search."))
+    }
+    if space.base.train.epsilon is None:
+        del identity["train.epsilon"]  # It follows evaluate.epsilon, which is compared.
+    splits = [materials.splits[size] for size in sorted(materials.splits)]
+    identity |= {
+        "data.source (its classes)": materials.classes,
+        "data.source (its training images)": [s.train.fingerprint[:16] for s in splits],
+        "data.source (its validation images)": [s.val.fingerprint[:16] for s in splits],
+        "model.weights (their contents)": [
+            weights_hash(net, without=net.get_classifier())[:16]
+            for (_, pretrained, file), net in materials.backbones.items()
+            if pretrained or file
+        ],
+    }
+    return json.loads(json.dumps(identity))
+
+
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
+    return "\n  ".join(
+        f"{key}: was {str(before.get(key))[:80]}, is now {str(now.get(key))[:80]}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    )
