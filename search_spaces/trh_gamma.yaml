@@ -11,7 +11,7 @@ model:
 
 train:
   loss: at
-  epochs: 8
+  epochs: 6
   batch_size: 32
   attack_steps: 2
   learning_rate: 5e-4

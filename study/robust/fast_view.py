@@ -39,7 +39,7 @@ class FastView(nn.Module):
         self._originals, self._copies = _tensors(model), _tensors(self.model)
 
     def _lower_inner_layers(self, sample: Tensor) -> None:
-        layers = _layers_in_order(self.model, sample)
+        layers = [layer for layer, _ in trace_layers(self.model, sample)]
         for layer in dict.fromkeys(layers):
             if layer is layers[0] or layer is layers[-1]:
                 layer.forward = partial(_in_float32, layer.forward)  # type: ignore[method-assign]
@@ -75,10 +75,13 @@ def _tensors(model: nn.Module) -> list[Tensor]:
     return [*model.parameters(), *model.buffers()]
 
 
-def _layers_in_order(model: nn.Module, sample: Tensor) -> list[nn.Module]:
-    order: list[nn.Module] = []
+def trace_layers(model: nn.Module, sample: Tensor) -> list[tuple[nn.Module, torch.Size]]:
+    """The linear and convolutional layers in the order that they run, with their inputs' shapes."""
+    order: list[tuple[nn.Module, torch.Size]] = []
     hooks = [
-        module.register_forward_pre_hook(lambda layer, _: order.append(layer))
+        module.register_forward_pre_hook(
+            lambda layer, inputs: order.append((layer, inputs[0].shape))
+        )
         for module in model.modules()
         if isinstance(module, nn.Linear | nn.Conv2d)
     ]

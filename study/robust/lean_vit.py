@@ -18,7 +18,6 @@ def applies_to(net: nn.Module) -> bool:
         type(net) is VisionTransformer
         and type(net.patch_embed) is PatchEmbed
         and net.global_pool == "token"
-        and not net.dynamic_img_size
         and all(map(_is_plain, net.blocks))
     )
 
@@ -51,12 +50,10 @@ def _run_blocks(net: Any, tokens: Tensor) -> Tensor:
 
 def _embed(embed: PatchEmbed, images: Tensor) -> Tensor:
     """The patch convolution as one matrix product, whose input gradient is far cheaper."""
-    (rows, columns), (height, width) = embed.grid_size, embed.patch_size
-    if images.shape[-2:] != embed.img_size:
-        raise ValueError(f"Expected images of {embed.img_size}, not {tuple(images.shape[-2:])}.")
-    patches = images.reshape(len(images), -1, rows, height, columns, width)
-    patches = patches.permute(0, 2, 4, 1, 3, 5).reshape(len(images), rows * columns, -1)
-    return embed.norm(F.linear(patches, embed.proj.weight.flatten(1), embed.proj.bias))
+    height, width = embed.patch_size
+    patches = images.unflatten(3, (-1, width)).unflatten(2, (-1, height)).permute(0, 2, 4, 1, 3, 5)
+    grid = F.linear(patches.flatten(3), embed.proj.weight.flatten(1), embed.proj.bias)
+    return embed.norm(grid.flatten(1, 2) if embed.flatten else grid)
 
 
 def _attend(attention: Attention, tokens: Tensor, class_token_only: bool) -> Tensor:

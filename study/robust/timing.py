@@ -12,8 +12,8 @@ from study.robust.evaluation.ensemble import passes
 from study.robust.hardware import attack_batch_size, to_images
 from study.robust.training import Trainer
 
-# The validation attack's passes over an image that withstands it, counting its clean ones.
-VALIDATION_PASSES = (8, 18)
+# Validation's usual passes over a robust image: forward only, and with a gradient.
+VALIDATION_PASSES = (4, 25)
 
 
 @dataclass(frozen=True)

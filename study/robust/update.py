@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from study.robust.classifier import Classifier
-from study.robust.fast_view import FastView, unfuse_attention
+from study.robust.fast_view import FastView, trace_layers, unfuse_attention
 from study.robust.hardware import fast_dtype, mixed_precision
 from study.robust.losses import LOSSES
 from study.robust.objective import backpropagate
@@ -26,6 +26,16 @@ def learning_rate_factor(step: int, steps: int, warmup_share: float) -> float:
     rising = warmup_share * steps
     decayed = max(0.0, step - rising) / max(1.0, steps - rising)
     return warmup(step, steps, warmup_share) * (1 + math.cos(math.pi * decayed)) / 2
+
+
+def _strides_over_one_pixel(model: nn.Module, sample: Tensor, dtype: torch.dtype) -> bool:
+    """For such a convolution, oneDNN's bfloat16 weight gradient is uninitialised memory."""
+    with mixed_precision(sample.device, dtype):
+        layers = trace_layers(model, sample)
+    return any(
+        isinstance(layer, nn.Conv2d) and max(layer.stride) > 1 and min(shape[-2:]) == 1
+        for layer, shape in layers
+    )
 
 
 class _TrainingPass(nn.Module):
@@ -57,6 +67,8 @@ class Updater:
         self.view = FastView(model, blank, dtype)
         if not model.lean:
             unfuse_attention(model, team.device)
+            if blank.is_cpu and _strides_over_one_pixel(self.view.model, blank, self.view.dtype):
+                dtype = torch.float32
         self.forward: nn.Module = _TrainingPass(model, dtype)
         if team.size > 1:
             self.forward = DistributedDataParallel(self.forward, gradient_as_bucket_view=True)

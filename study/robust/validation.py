@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from study.data.splits import Split
-from study.robust.attacks import survives_margin_attack
 from study.robust.classifier import Classifier
 from study.robust.fast_view import FastView
 from study.robust.hardware import attack_batch_size, to_device, to_images
+from study.robust.margin_attack import survives_margin_attack
 from study.robust.scores import class_mean, is_collapsed
 from study.robust.team import Team
 from study.robust.threat import Ball

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import ray
+from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.util.placement_group import placement_group, remove_placement_group
 
 from study.errors import InputError, cause, redact
 from study.settings.schema import SearchSettings
@@ -39,12 +41,13 @@ def connected() -> Iterator[None]:
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
         try:
-            ray.init(
-                address or "local",
-                include_dashboard=False,
-                log_to_driver=False,
-                configure_logging=False,
-            )
+            with _native_output_dropped():
+                ray.init(
+                    address or "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    configure_logging=False,
+                )
         except (ConnectionError, RuntimeError, ray.exceptions.AuthenticationError) as error:
             if not address:
                 raise
@@ -53,6 +56,22 @@ def connected() -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _native_output_dropped() -> Iterator[None]:
+    """Until it has a log file, Ray's C++ core writes straight to the terminal."""
+    kept = {stream: os.dup(stream) for stream in (1, 2)}
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    try:
+        for stream in kept:
+            os.dup2(nowhere, stream)
+        yield
+    finally:
+        for stream, original in kept.items():
+            os.dup2(original, stream)
+            os.close(original)
+        os.close(nowhere)
 
 
 def _check_reachable(address: str) -> None:
@@ -76,14 +95,9 @@ def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def autoscaler_nodes() -> list[Node]:
-    """The cluster at its largest, if it has an autoscaler. No public call tells that."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        dict(group.resources)
-        for group in (config.node_group_configs if config else ())
-        for _ in range(group.max_count if 0 <= group.max_count < 4096 else 4096)
-    ]
+def _nodes_are_coming() -> bool:
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    return bool(status.pending_launches or status.pending_nodes)
 
 
 @dataclass(frozen=True)
@@ -95,7 +109,7 @@ class Layout:
     threads: int
     most_crews: int
     scales: bool = False
-    """Whether to ask for crews that fit only once the autoscaler has added nodes."""
+    """Whether to ask for crews that do not fit yet, so that an autoscaler adds nodes."""
 
     @property
     def resources(self) -> dict[str, float]:
@@ -113,51 +127,57 @@ class Layout:
         return f"{crews} × {_count(self.workers, 'worker')} ({device} each)"
 
 
-def plan_layout(
-    search: SearchSettings, most_crews: int, live: list[Node], scaled: list[Node]
-) -> Layout:
-    """`scaled` is the cluster at the autoscaler's limit, or empty."""
+def plan_layout(search: SearchSettings, most_crews: int, nodes: list[Node], local: bool) -> Layout:
     gpus = search.gpus_per_worker
     if gpus is None:
-        gpus = float(any(node.get("GPU") for node in live + scaled))
+        gpus = float(any(node.get("GPU") for node in nodes))
     workers, most = (
         search.workers_per_trial,
         min(most_crews, search.concurrent_trials or most_crews),
     )
     threads = 1
-    if not gpus and not scaled:
-        if not search.concurrent_trials and not cluster_address():
-            memory = sum(node.get("memory", 0) for node in live)
+    if not gpus:
+        if local and not search.concurrent_trials:
+            memory = sum(node.get("memory", 0) for node in nodes)
             most = min(most, max(1, int(memory // BYTES_PER_CPU_WORKER) // workers))
         # Cores that no further trial can use become threads.
-        crews = Layout(workers, 0, 1, most).crews_on(live)
-        while crews and Layout(workers, 0, threads + 1, most).crews_on(live) == crews:
+        crews = Layout(workers, 0, 1, most).crews_on(nodes)
+        while crews and Layout(workers, 0, threads + 1, most).crews_on(nodes) == crews:
             threads += 1
-    return Layout(workers, gpus, threads, most, scales=bool(scaled))
+    return Layout(workers, gpus, threads, most, bool(search.concurrent_trials) and not local)
 
 
 def await_layout(search: SearchSettings, most_crews: int, say: Callable[[str], None]) -> Layout:
-    """A layout that the cluster can meet, now or by scaling up. Ray would wait for ever."""
-    patience = search.node_wait_seconds if cluster_address() else 0
-    deadline, announced = time.monotonic() + patience, False
-    while True:
-        live, scaled = live_nodes(), autoscaler_nodes()
-        layout = plan_layout(search, most_crews, live, scaled)
-        if layout.crews_on(live) or layout.crews_on(scaled):
-            return layout
-        kind = "GPU" if layout.gpus else "CPU"
-        there = max(sum(node.get(kind, 0) for node in nodes) for nodes in (live, scaled))
-        shortfall = (
-            f"A trial needs {_count(layout.workers * (layout.gpus or 1), kind)} "
-            f"(search.workers_per_trial: {layout.workers}, search.gpus_per_worker: "
-            f"{layout.gpus:g}), but Ray has {'at most ' * bool(scaled)}{_count(there, kind)}."
-        )
-        if scaled or time.monotonic() >= deadline:
-            raise InputError(f"{shortfall} Ask for less, or add nodes.")
-        if not announced:
-            say(f"{shortfall} Waiting up to {patience:g} s for nodes to join.")
-            announced = True
-        time.sleep(0.5)
+    """A layout with room for a trial, now or once nodes have joined. Ray would wait for ever."""
+    local = not cluster_address()
+    patience = 0 if local else search.node_wait_seconds
+    deadline, demand = time.monotonic() + patience, None
+    try:
+        while True:
+            nodes = live_nodes()
+            layout = plan_layout(search, most_crews, nodes, local)
+            if layout.crews_on(nodes):
+                return layout
+            kind = "GPU" if layout.gpus else "CPU"
+            shortfall = (
+                f"A trial needs {_count(layout.workers * (layout.gpus or 1), kind)} "
+                f"(search.workers_per_trial: {layout.workers}, search.gpus_per_worker: "
+                f"{layout.gpus:g}), but Ray has {_count(sum(n.get(kind, 0) for n in nodes), kind)}"
+            )
+            if not local and _nodes_are_coming():
+                deadline = time.monotonic() + patience
+            elif time.monotonic() >= deadline:
+                raise InputError(
+                    f"{shortfall}{' and no node is starting' * (not local)}. Ask for less."
+                )
+            if not demand:
+                say(f"{shortfall}. Waiting for nodes to join.")
+                # An autoscaler adds nodes only for a request that is waiting.
+                demand = placement_group([layout.resources] * layout.workers)
+            time.sleep(0.5)
+    finally:
+        if demand:
+            remove_placement_group(demand)
 
 
 def _count(number: float, noun: str) -> str:

@@ -63,9 +63,7 @@ class Crews:
         """How many orders can run at once, or 1 while there is no room. It follows the cluster."""
         if time.monotonic() - self._counted_at > 1:
             fit = self.layout.crews_on(cluster.live_nodes())
-            wanted = self.layout.crews_on(cluster.autoscaler_nodes()) if self.layout.scales else 0
-            # Crews that do not fit yet are what makes the autoscaler add nodes.
-            while len(self._threads) < max(fit, wanted):
+            while len(self._threads) < (self.layout.most_crews if self.layout.scales else fit):
                 self._threads.append(threading.Thread(target=self._keep_alive, daemon=True))
                 self._threads[-1].start()
             if fit != self._fit:

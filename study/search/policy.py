@@ -65,8 +65,8 @@ class Policy:
         self.shares[number] = share
         trial = self.record.trials[number]
         train = settings_of(trial, self.space).train
-        # While ε is warming up a trial is weak by design, so it is not compared with others.
-        warm = history and len(history) >= train.epsilon_warmup * train.epochs
+        # A trial is weak by design while ε warms up, so it first gets an epoch at its full radius.
+        warm = len(history) >= train.epsilon_warmup * train.epochs + 1
         behind = warm and self.record.report(number, history[-1])
         if len(history) == train.epochs:
             self._end(number, "complete")

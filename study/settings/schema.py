@@ -139,7 +139,7 @@ class SearchSettings(Section):
     start: list[dict[str, Any]] = []
     """Points to try first, such as `[{gamma: 1e-4, sigma: 0.02}]`. What they omit is sampled."""
     prune: bool = True
-    """Stop a trial that is below the complete trials' median, once its ε has warmed up."""
+    """Stop a trial that is below the complete trials' median, from an epoch after ε has warmed up."""
     finalists: Count = 3
     """The best trials, scored again on validation with the APGD preset to name the winner."""
     min_clean: Share = 0.0
@@ -149,13 +149,13 @@ class SearchSettings(Section):
     gpus_per_worker: Share | None = None
     """1, 0, or a fraction to share a GPU between trials. `null`: 1 if there is a GPU."""
     concurrent_trials: Count | None = None
-    """The most trials at once. `null`: as many as fit."""
+    """The most trials at once, and what an autoscaler is asked for. `null`: as many as fit."""
     storage: Text | None = None
     """A shared folder or `s3://bucket/prefix` for checkpoints. `null`: the study folder."""
     checkpoint_seconds: Positive = 300.0
     """An epoch that is longer than this is also saved part-way."""
     node_wait_seconds: NonNegative = 30.0
-    """How long to wait for nodes to join a cluster that is too small and has no autoscaler."""
+    """How long to wait on a cluster too small for one trial, while no node is starting."""
 
     @field_validator("storage")
     @classmethod

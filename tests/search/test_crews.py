@@ -1,0 +1,49 @@
+"""What a crew does when its order goes wrong, on a real local Ray."""
+
+import os
+import signal
+
+import pytest
+import torch
+
+from study.errors import StudyError
+from study.search.crews import hire
+from study.search.orders import Workbench
+from study.settings.schema import SearchSettings
+
+
+def process_id(bench, team):
+    return os.getpid()
+
+
+def ask_for_a_petabyte(bench, team):
+    bench.held_for = bench.held = "half a trial"
+    return torch.empty(2**50, dtype=torch.uint8)
+
+
+def test_running_out_of_memory_leaves_the_worker_clean():
+    with hire(SearchSettings(gpus_per_worker=0), Workbench(), 1, print) as crews:
+        before = crews.submit(process_id, list).result(120)
+        with pytest.raises(StudyError, match="Out of memory"):
+            crews.submit(ask_for_a_petabyte, list).result(60)
+        assert crews.submit(lambda bench, team: bench.held, list).result(60) == [None]
+        assert crews.submit(process_id, list).result(60) == before
+
+
+def test_one_workers_error_or_death_does_not_hang_its_peers(tmp_path):
+    def fail_alone(bench, team):
+        if team.rank == 1:
+            raise KeyError("only on the second worker")
+        return team.sum(torch.ones(1))
+
+    def die_once(bench, team):
+        if team.rank == 1 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return team.sum(torch.ones(1)).item()
+
+    search = SearchSettings(workers_per_trial=2, gpus_per_worker=0)
+    with hire(search, Workbench(), 1, print) as crews:
+        with pytest.raises(StudyError, match="only on the second worker"):
+            crews.submit(fail_alone, list).result(120)
+        assert crews.submit(die_once, list).result(240) == [2, 2]

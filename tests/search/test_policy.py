@@ -1,0 +1,168 @@
+"""The search's decisions, on a real record and made-up learning curves."""
+
+import math
+
+import pytest
+
+from study.errors import InputError, StudyError
+from study.robust.epochs import Epoch
+from study.robust.materials import Materials
+from study.search.cluster import plan_layout
+from study.search.policy import Policy
+from study.search.relay import Failure
+from study.search.sampling import propose
+from study.settings.schema import SearchSettings
+from study.store.folder import open_study
+from study.store.trials import front
+from tests.helpers import small_space, write_images
+
+GAMMA = {"train.gamma": {"low": 1e-6, "high": 1e-2, "log": True}}
+
+
+def curve(robust, clean=0.9, seconds=1.0):
+    return [
+        Epoch(n, 1, 0, 0, 1, clean, value, clean, value, False, 1, seconds)
+        for n, value in enumerate(robust, 1)
+    ]
+
+
+@pytest.fixture
+def launch(tmp_path):
+    def launch(changes=None):
+        space = small_space(GAMMA | (changes or {}))
+        return Policy(
+            open_study(tmp_path / "study", space, Materials.gather(space)), lambda t: None
+        )
+
+    return launch
+
+
+def play(policy, history_of):
+    """Run one trial to its end, as a crew would."""
+    trial = policy.next_trial()
+    history = history_of(trial.point) if callable(history_of) else history_of
+    policy.folder.checkpoints.save(trial.number, {})
+    next(n for n in range(1, 99) if policy.progressed(trial.number, history[:n], 0))
+    return policy.record.trials[trial.number]
+
+
+def test_a_poor_trial_is_pruned_but_not_while_epsilon_warms_up(launch):
+    policy = launch({"train.epochs": 8, "train.epsilon_warmup": 0.5})
+    for _ in range(3):
+        play(policy, curve([0.5] * 8))
+    assert play(policy, curve([0.0] * 4 + [0.6] * 4)).state == "complete"
+    poor = play(launch({"train.epochs": 8, "train.epsilon_warmup": 0.5}), curve([0.1] * 8))
+    assert (poor.state, len(poor.history)) == ("pruned", 5)
+
+
+def test_a_relaunch_adopts_running_trials_and_then_proposes_new_points(launch):
+    first = launch()
+    play(first, curve([0.5] * 3))
+    running = first.next_trial()
+    first.progressed(running.number, curve([0.4]), 0.3)
+    second = launch()
+    adopted, new = second.next_trial(), second.next_trial()
+    assert (adopted.number, adopted.point, len(adopted.history)) == (1, running.point, 1)
+    assert new.point not in [trial.point for trial in first.record.trials]
+
+
+def test_tpe_homes_in_and_keeps_away_from_failures(launch):
+    policy = launch(
+        {"search.trials": 30, "search.prune": False, "train.loss": {"choices": ["at", "trades"]}}
+    )
+    while trial := policy.next_trial():
+        if trial.point["train.loss"] == "trades":
+            policy.failed(trial.number, Failure("diverged", "NaN"))
+        else:
+            score = 1 - abs(math.log10(trial.point["train.gamma"]) + 3) / 4
+            policy.progressed(trial.number, curve([score] * 3), 1)
+    late = policy.record.trials[15:]
+    assert sum(trial.state == "failed" for trial in late) <= 4
+    assert sum(2e-4 < trial.point["train.gamma"] < 5e-3 for trial in late) >= 10
+
+
+def test_starts_come_first_and_the_grid_is_covered_once(launch):
+    grid = {"search.sampler": "grid", "search.grid_points": 3, "search.start": [{"gamma": "1/500"}]}
+    policy = launch(grid | {"train.attack_steps": {"choices": [1, 2]}})
+    points = [
+        tuple(map(trial.point.get, policy.space.ranges)) for trial in iter(policy.next_trial, None)
+    ]
+    assert points[0][1] == 0.002
+    assert sorted(points[1:]) == [(n, gamma) for n in (1, 2) for gamma in (1e-6, 1e-4, 1e-2)]
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random"])
+def test_no_point_is_paid_for_twice(launch, sampler):
+    policy = launch({"train.gamma": {"choices": [0, 0.1, 0.2]}, "search.sampler": sampler})
+    assert sorted(t.point["train.gamma"] for t in iter(policy.next_trial, None)) == [0, 0.1, 0.2]
+    assert propose(small_space(), []) == {}
+
+
+def test_no_trial_starts_that_would_overrun_the_time_budget(launch):
+    policy = launch({"search.hours": 1})
+    play(policy, curve([0.5] * 3, seconds=400))
+    policy.record.spend(2500)
+    assert launch({"search.hours": 1}).next_trial() is None
+    assert launch({"search.hours": 1.1}).next_trial()
+
+
+def test_an_error_in_every_trial_stops_the_study(launch):
+    policy = launch()
+    with pytest.raises(StudyError, match=r"3 trials in a row.*no such kernel"):
+        while trial := policy.next_trial():
+            policy.failed(trial.number, Failure("error", "no such kernel"))
+    assert not launch({"train.batch_size": 8}).record.trials
+
+
+def test_only_checkpoints_that_can_resume_or_win_are_kept(launch):
+    policy = launch({"search.trials": 99, "search.prune": False, "search.sampler": "random"})
+    play(policy, curve([0.1] * 3, clean=0.99))
+    for number in range(1, 21):
+        play(policy, curve([0.2 + number / 100] * 3))
+    assert policy.folder.checkpoints.trials() == {0, 18, 19, 20}
+    assert [trial.number for trial in front(policy.record.trials)] == [20, 0]
+    assert [trial.number for trial in launch({"search.min_clean": 0.95}).folder.finalists()] == [0]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model.depth": 2}, "model.depth: was 1, is now 2"),
+        ({"evaluate.norm": "l2"}, "evaluate.norm"),
+        ({"data.val_limit": 60}, "validation images"),
+        ({"train.gamma": 0.1}, "train.gamma: was a range"),
+    ],
+)
+def test_incomparable_changes_are_named(launch, change, named):
+    play(launch(), curve([0.5] * 3))
+    with pytest.raises(InputError, match=named):
+        launch(change)
+    wider = {"train.gamma": {"low": 0.1, "high": 1}, "search.trials": 99, "evaluate.limit": 5}
+    assert launch(wider).next_trial().number == 1
+
+
+def test_data_is_compared_by_its_contents(launch, tmp_path):
+    images = write_images(tmp_path / "here", {"a": 9, "b": 9})
+    play(launch({"data.source": str(images)}), curve([0.5] * 3))
+    images = images.rename(tmp_path / "there")
+    assert launch({"data.source": str(images)}).record.trials
+    (images / "a/0.png").write_bytes((images / "b/0.png").read_bytes())
+    write_images(images, {"b": 9, "a": 9})
+    with pytest.raises(InputError, match="training images"):
+        launch({"data.source": str(images)})
+
+
+@pytest.mark.parametrize(
+    ("settings", "trials", "nodes", "crews", "resources"),
+    [
+        ({}, 16, [{"CPU": 8}], 8, {"CPU": 1}),
+        ({}, 2, [{"CPU": 8}], 2, {"CPU": 4}),
+        ({"workers_per_trial": 2}, 1, [{"CPU": 3}, {"CPU": 3}], 1, {"CPU": 3}),
+        ({}, 16, [{"CPU": 2}, {"CPU": 8, "GPU": 4}], 4, {"GPU": 1}),
+        ({"gpus_per_worker": 0.3}, 16, [{"GPU": 2}], 6, {"GPU": 0.3}),
+        ({"workers_per_trial": 8}, 16, [{"GPU": 4}], 0, {"GPU": 1}),
+    ],
+)
+def test_layouts_fill_what_is_there(settings, trials, nodes, crews, resources):
+    layout = plan_layout(SearchSettings(**settings), trials, nodes, local=False)
+    assert (layout.crews_on(nodes), layout.resources) == (crews, resources)
