@@ -98,7 +98,7 @@ class Launch:
         self.until(lambda: self.process.poll() is not None)
         assert self.process.returncode == status, self.output
         assert "Traceback" not in self.output, self.output
-        wait_until(lambda: not any(map(is_alive, self.family)), 60)
+        wait_until(lambda: not any(map(is_alive, self.family)), 30)
 
 
 def epochs_recorded(folder):

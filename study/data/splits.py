@@ -148,7 +148,7 @@ def _resized(pixels: np.ndarray, size: int) -> np.ndarray:
         return pixels
     images = (Image.fromarray(image.transpose(1, 2, 0)) for image in pixels)
     resized = [image.resize((size, size), Image.Resampling.BICUBIC) for image in images]
-    return np.ascontiguousarray(np.stack(resized).transpose(0, 3, 1, 2))
+    return np.ascontiguousarray(np.array(resized).transpose(0, 3, 1, 2))
 
 
 def _some(names: Sequence[str]) -> str:

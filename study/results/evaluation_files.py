@@ -75,7 +75,8 @@ def _draw_examples(path: Path, evaluation: Evaluation, classes: Sequence[str]) -
 
 def show_evaluation(result: dict[str, Any]) -> None:
     say(
-        f"On {result['images']:,} test images, {NORMS[result['norm']]}, ε = {radius(result['epsilon'])}:"
+        f"On {result['images']:,} test images, {NORMS[result['norm']]}, "
+        f"ε = {radius(result['epsilon'])}:"
     )
     for name, key in (("Clean accuracy", "clean"), (f"{result['method']} accuracy", "robust")):
         low, high = result[f"{key}_interval"]

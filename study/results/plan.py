@@ -29,7 +29,8 @@ def show_plan(space: Space, materials: Materials) -> None:
     names = ", ".join(data.classes[:10]) + (", ..." if len(data.classes) > 10 else "")
     say(f"Data        {base.data.source}")
     say(
-        f"Images      {len(data.train):,} training, {len(data.val):,} validation, {len(data.test):,} test"
+        f"Images      {len(data.train):,} training, {len(data.val):,} validation, "
+        f"{len(data.test):,} test"
     )
     say(f"Classes     {len(data.classes)}: {names}")
     if skipped := materials.passed_over:
@@ -43,5 +44,6 @@ def show_plan(space: Space, materials: Materials) -> None:
     joiner = " or " if isinstance(options, Choices) else " to "
     radii = joiner.join(map(radius, options.extremes if options else [base.train_epsilon]))
     say(
-        f"Threat      {NORMS[base.evaluate.norm]}, scored at ε = {radius(base.evaluate.epsilon)}, trained at {radii}"
+        f"Threat      {NORMS[base.evaluate.norm]}, scored at ε = {radius(base.evaluate.epsilon)}, "
+        f"trained at {radii}"
     )

@@ -30,7 +30,7 @@ class FastView(nn.Module):
         self.packed: PackedBlocks | None = None
         self.lean = isinstance(model, Classifier) and model.lean
         if self.lean:
-            blocks = self.model.net.blocks.to(self.dtype)
+            blocks: Any = self.model.get_submodule("net.blocks").to(self.dtype)
             native = sample.is_cpu and self.dtype == fast_dtype(sample.device) == torch.bfloat16
             if native and all(map(can_pack, blocks)):
                 self.packed = PackedBlocks(blocks)
@@ -42,7 +42,7 @@ class FastView(nn.Module):
         layers = [layer for layer, _ in trace_layers(self.model, sample)]
         for layer in dict.fromkeys(layers):
             if layer is layers[0] or layer is layers[-1]:
-                layer.forward = partial(_in_float32, layer.forward)  # type: ignore[method-assign]
+                layer.forward = partial(_in_float32, layer.forward)
             else:
                 layer.to(self.dtype)
             if isinstance(layer, nn.Conv2d):

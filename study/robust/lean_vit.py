@@ -56,7 +56,7 @@ def _embed(embed: PatchEmbed, images: Tensor) -> Tensor:
     return embed.norm(grid.flatten(1, 2) if embed.flatten else grid)
 
 
-def _attend(attention: Attention, tokens: Tensor, class_token_only: bool) -> Tensor:
+def _attend(attention: Any, tokens: Tensor, class_token_only: bool) -> Tensor:
     def project(inputs: Tensor, rows: slice | None = None) -> tuple[Tensor, ...]:
         weight, bias = attention.qkv.weight, attention.qkv.bias
         if rows is not None:

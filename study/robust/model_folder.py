@@ -19,6 +19,7 @@ from study.settings.schema import Settings, nest
 
 FORMAT = 1
 WEIGHTS, CARD = "model.safetensors", "model.json"
+EVALUATION_FILES = ("evaluation.json", "images.csv", "examples.png")
 
 
 def weights_hash(model: nn.Module, without: nn.Module | None = None) -> str:
@@ -37,7 +38,11 @@ def save_model(
     weights = {name: t.cpu().contiguous().clone() for name, t in model.net.state_dict().items()}
     # The card goes first and comes back last, so a kill never pairs it with other weights.
     (folder / CARD).unlink(missing_ok=True)
-    write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
+    content, path = safetensors.torch.save(weights), folder / WEIGHTS
+    if not path.exists() or path.read_bytes() != content:
+        for name in EVALUATION_FILES:  # They describe the weights that are being replaced.
+            (folder / name).unlink(missing_ok=True)
+        write_bytes(path, content)
     card = {
         "format": FORMAT,
         "architecture": asdict(model.architecture),

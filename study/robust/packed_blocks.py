@@ -62,7 +62,7 @@ def _norm_backward(gradient: Tensor, saved: tuple[Any, ...]) -> Tensor:
 class _Block:
     """Tokens are the rows of one matrix. The last block returns only the class tokens' rows."""
 
-    def __init__(self, block: Block, last: bool) -> None:
+    def __init__(self, block: Any, last: bool) -> None:
         self.norm1, self.norm2, self.last = block.norm1, block.norm2, last
         self.qkv, self.proj = _Linear(block.attn.qkv), _Linear(block.attn.proj)
         self.fc1, self.fc2 = _Linear(block.mlp.fc1), _Linear(block.mlp.fc2)

@@ -1,7 +1,7 @@
 """The trace of the loss's Hessian over the final linear layer, in closed form.
 
 `features` (N×D) are that layer's inputs and `logits` (N×K) its outputs. Each function returns one
-value an image, and is differentiable through both. docs/method.md derives the formulas.
+value an image, and is differentiable through both. docs/method.md has the formulas.
 """
 
 import torch

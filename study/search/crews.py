@@ -24,6 +24,7 @@ from study.robust.evaluation.attacker import Batch, Verdict
 from study.robust.evaluation.workers import Workers
 from study.search import cluster
 from study.search.backend import NodeAwareTorchConfig
+from study.search.layout import Layout, await_layout
 from study.search.orders import AttackBatch, Workbench
 from study.search.relay import Failure, Outcome, Relay
 from study.search.worker import serve
@@ -40,7 +41,7 @@ class Crews:
     """A crew is one Ray Train run: the workers that carry out one order at a time."""
 
     def __init__(
-        self, layout: cluster.Layout, bench: Workbench, scratch: str, say: Callable[[str], None]
+        self, layout: Layout, bench: Workbench, scratch: str, say: Callable[[str], None]
     ) -> None:
         self.layout, self.scratch, self.say = layout, scratch, say
         self.relay_name = f"relay-{uuid.uuid4().hex}"
@@ -133,7 +134,7 @@ class Crews:
                     return
                 self.say("Workers were lost. Their work goes on from its checkpoint.")
 
-    def _trainer(self, name: str) -> DataParallelTrainer:
+    def _trainer(self, name: str) -> Any:
         layout = self.layout
         config = {
             "relay": self.relay,
@@ -164,7 +165,7 @@ def hire(
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         stack.enter_context(cluster.connected())
-        crews = Crews(cluster.await_layout(search, most_crews, say), bench, scratch, say)
+        crews = Crews(await_layout(search, most_crews, say), bench, scratch, say)
         stack.callback(crews.close)
         try:
             yield crews

@@ -20,6 +20,8 @@ from study.search.policy import settings_of
 from study.store.folder import FORMAT, StudyFolder
 from study.store.trials import Trial, contenders, front
 
+_AGAINST_COLLAPSE = "Try a smaller epsilon, sigma, gamma or learning rate, or more epochs."
+
 
 def choose_winner(folder: StudyFolder, materials: Materials, workers: OpenWorkers) -> Trial:
     """The finalist that stands up best to the APGD preset, which a trial cannot merely blunt."""
@@ -50,6 +52,11 @@ def publish(
     with progress(f"{TITLES[settings.evaluate.preset]} on trial {winner.number}") as update:
         evaluation.run(workers, update)
     result = summarise(evaluation, model.classes)
+    if result["collapsed"]:
+        raise StudyError(
+            f"The best trial, {winner.number}, has collapsed: it predicts one class for the "
+            f"{result['images']} test images, so it is not exported. {_AGAINST_COLLAPSE}"
+        )
     trials = folder.record.trials
     summary = {
         "format": FORMAT,
@@ -95,8 +102,5 @@ def _why_no_winner(folder: StudyFolder) -> str:
             f"{max(trial.best.val_clean for trial in usable):.3f}. Lower it, or add trials."
         )
     if any(trial.state == "complete" for trial in trials):
-        return (
-            "Every complete trial collapsed to predicting one class, so there is no winner. "
-            "Try a smaller train.epsilon, train.sigma or train.learning_rate, or more epochs."
-        )
+        return f"Every complete trial collapsed to predicting one class. {_AGAINST_COLLAPSE}"
     return f"Every trial failed. The last one: {trials[-1].error}"

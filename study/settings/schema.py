@@ -139,7 +139,7 @@ class SearchSettings(Section):
     start: list[dict[str, Any]] = []
     """Points to try first, such as `[{gamma: 1e-4, sigma: 0.02}]`. What they omit is sampled."""
     prune: bool = True
-    """Stop a trial that is below the complete trials' median, from an epoch after ε has warmed up."""
+    """Stop a trial that is below the complete trials' median an epoch after ε has warmed up."""
     finalists: Count = 3
     """The best trials, scored again on validation with the APGD preset to name the winner."""
     min_clean: Share = 0.0
@@ -226,7 +226,7 @@ FIELDS = {key: field for key, field in Settings.model_fields.items() if key not 
 
 
 def flatten(nested: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         if name in SECTIONS:
             flat |= {f"{name}.{key}": inner for key, inner in value.items()}

@@ -59,9 +59,9 @@ class Record:
             self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))  # type: ignore[arg-type]
         except (ValueError, KeyError) as error:
             raise InputError(f"{path} is damaged ({cause(error)}).") from None
-        self._study = optuna.create_study(
-            storage=self._storage, study_name="study", direction="maximize", load_if_exists=True
-        )
+        if not self._storage.get_all_studies():
+            optuna.create_study(storage=self._storage, study_name="study", direction="maximize")
+        self._study = optuna.load_study(storage=self._storage, study_name="study")
         self._study_id = self._storage.get_study_id_from_name("study")
         notes = self._study.user_attrs
         self.seconds: float = notes.get("seconds", 0.0)

@@ -65,6 +65,17 @@ def test_a_saved_model_loads_as_it_was(tmp_path, name, size):
     assert saved.keys() == timm.create_model(name, num_classes=10).state_dict().keys()
 
 
+def test_a_score_never_stays_beside_other_weights(tmp_path, vit):
+    settings, score = small_space().base, tmp_path / "evaluation.json"
+    save_model(vit, tmp_path, settings, None)
+    score.touch()
+    save_model(vit, tmp_path, settings, None)
+    assert score.exists()
+    vit.head.bias.data += 1
+    save_model(vit, tmp_path, settings, None)
+    assert not score.exists()
+
+
 @pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
 def test_local_weights_are_used(tmp_path, suffix):
     weights, path = (

@@ -7,7 +7,7 @@ import pytest
 from study.errors import InputError, StudyError
 from study.robust.epochs import Epoch
 from study.robust.materials import Materials
-from study.search.cluster import plan_layout
+from study.search.layout import plan_layout
 from study.search.policy import Policy
 from study.search.relay import Failure
 from study.search.sampling import propose

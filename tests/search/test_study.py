@@ -10,6 +10,7 @@ import psutil
 import pytest
 import torch
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from PIL import Image
 
 import study
 from study.settings.reader import read_space
@@ -166,16 +167,9 @@ def test_a_study_survives_every_way_of_being_stopped(tmp_path):
 
 def test_a_collapsed_model_is_not_exported(tmp_path):
     write_images(tmp_path / "images", {"common": 95, "rare": 12})
-    space = write_space(
-        tmp_path,
-        {
-            "train.gamma": 1000,
-            "train.epochs": 30,
-            "train.learning_rate": 0.3,
-            "train.epsilon": 0.9,
-            "train.epsilon_warmup": 0,
-        },
-    )
+    for path in (tmp_path / "images").rglob("*.png"):  # Nothing tells the classes apart.
+        Image.new("RGB", (8, 8)).save(path)
+    space = write_space(tmp_path)
     done = command(
         "run", "--space", space, "--data", "images", "--output", "out", cwd=tmp_path, status=1
     )

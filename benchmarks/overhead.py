@@ -1,0 +1,70 @@
+"""What a trial costs beyond its training and validation, and whether that grows in a long study."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.measure import header, overrides, row
+from study.store.record import Record
+
+SMALL_TRIALS = {
+    "train.epochs": 2,
+    "data.train_limit": 160,
+    "data.val_limit": 30,
+    "search.prune": False,
+    "search.finalists": 1,
+    "evaluate.preset": "apgd",
+    "evaluate.limit": 10,
+}
+
+
+def watch(folder: Path, trials: int) -> list[tuple[float, list[int], int]]:
+    """Run the study, and sample the time, each worker's memory and the checkpoints' size."""
+    options = overrides(SMALL_TRIALS | {"search.trials": trials})
+    driver = psutil.Popen(
+        [sys.executable, "-m", "study.run", "--space", "trh_gamma", *options, "--output", folder],
+        env=os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"},
+        stdout=subprocess.DEVNULL,
+        cwd=folder,
+    )
+    samples = []
+    while driver.poll() is None:
+        with suppress(psutil.NoSuchProcess, FileNotFoundError):
+            family = driver.children(recursive=True)
+            workers = [p for p in family if "".join(p.cmdline()).startswith("ray::RayTrainWorker")]
+            disk = sum(path.stat().st_size for path in folder.glob("checkpoints/*/*.pt"))
+            samples.append((time.time(), [worker.memory_info().rss for worker in workers], disk))
+        time.sleep(1)
+    if driver.returncode:
+        raise SystemExit("The study failed.")
+    return samples
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=200)
+    count = parser.parse_args().trials
+    with tempfile.TemporaryDirectory() as scratch:
+        samples = watch(Path(scratch), count)
+        ended = sorted(Record(Path(scratch, "trials.journal")).trials, key=lambda t: t.ended)
+    header("Trials", "Worker time a trial, s", "Of which overhead", "Worker MiB", "Checkpoints MiB")
+    # From the end of the first few, which wait for Ray to start.
+    for first in range(0, count, count // 4):
+        before, *trials = ended[max(3, first - 1) : first + count // 4]
+        seen = [sample for sample in samples if before.ended <= sample[0] <= trials[-1].ended]
+        workers = max(len(memory) for _, memory, _ in seen)
+        each = (trials[-1].ended - before.ended) * workers / len(trials)
+        row(
+            f"{first + 1} to {first + count // 4}",
+            f"{each:.2f}",
+            f"{each - sum(trial.seconds for trial in trials) / len(trials):.2f}",
+            f"{max(max(memory) for _, memory, _ in seen) / 2**20:.0f}",
+            f"{max(disk for _, _, disk in seen) / 2**20:.0f}",
+        )
