@@ -38,6 +38,7 @@ QUIET = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "HF_HUB_OFFLINE": "1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # A local study turns it off, to stay on loopback.
 }
 ENVIRONMENT = SERVICES | S3 | QUIET
 

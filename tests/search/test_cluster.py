@@ -7,7 +7,7 @@ import pytest
 from pyarrow import fs
 
 from tests import cluster as clusters
-from tests.cluster import ENVIRONMENT, NODE, Cluster
+from tests.cluster import ENVIRONMENT, NODE, QUIET, Cluster
 from tests.faults import inject
 from tests.helpers import command, read_json, write_space
 from tests.processes import (
@@ -95,7 +95,7 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
     }
     (tmp_path / "cluster.yaml").write_text(json.dumps(config))
     space = write_space(tmp_path, SEARCHED | {"search.concurrent_trials": 2, "search.trials": 1000})
-    environment = {"RAY_ADDRESS": ENVIRONMENT["RAY_ADDRESS"]}
+    environment = QUIET | {"RAY_ADDRESS": ENVIRONMENT["RAY_ADDRESS"]}
     with Cluster() as cluster:
         cluster.start_head(
             "--num-cpus=0",
