@@ -109,27 +109,30 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     from study.robust import hardware
     from study.robust.evaluation.ensemble import TITLES
     from study.robust.evaluation.schedule import Evaluation
-    from study.robust.evaluation.subject import Preprocessing, foreign_model, own_model
     from study.robust.evaluation.summary import summarise
     from study.robust.evaluation.workers import local_workers
-    from study.robust.model_folder import read_card
+    from study.robust.foreign_model import Preprocessing, foreign_model
+    from study.robust.model_folder import load_model, read_card
 
     hardware.keep_freed_memory()
     card = read_card(folder) if folder else {}
     recorded = card.get("settings", {})
     data, settings = _settings(arguments, recorded)
     seed = recorded.get("seed", 0) if arguments.seed is None else arguments.seed
-    dataset = Dataset(data)
+    dataset = Dataset(data, only_to_test=data.source != recorded.get("data", {}).get("source"))
     if folder:
-        model = own_model(folder, card, dataset)
+        model = load_model(folder)
+        dataset.carve_as_before(card.get("carved_test_split") or [])
     else:
         preprocessing = Preprocessing(arguments.image_size, arguments.mean, arguments.std)
         model = foreign_model(arguments.model, arguments.weights, dataset, preprocessing)
     split = dataset.split("test", model.image_size, model.classes, settings.limit, seed)
     mean, std = ([round(v, 4) for v in t.flatten().tolist()] for t in (model.mean, model.std))
     say(f"Model       {describe_architecture(model.architecture)}, mean {mean}, std {std}")
-    carved = ", carved from it as in training" if dataset.carving else ""
-    say(f"Data        {data.source}: {len(split):,} test images{carved}")
+    say(f"Data        {data.source}: {len(split):,} test images")
+    if dataset.carving and dataset.source.folder:
+        total = len(dataset.source.splits["train"])
+        say(f"            It has no test/ folder, so they are held out from its {total:,} images.")
 
     on_ray = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
     workers = partial(_cluster_workers if on_ray else local_workers, count=arguments.workers)

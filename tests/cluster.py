@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -167,14 +168,29 @@ class Cluster(ExitStack):
             f"--artifacts-destination={self.root}/artifacts",
         )
 
+    def preempt_node(self):
+        """As a cloud does it: a notice first, and then the node is gone."""
+        (node,) = self._ask(
+            f"*(n['NodeID'] for n in ray.nodes() if n['Alive'] and n['NodeName'] == '{NODE}')"
+        )
+        notice = ("--reason=DRAIN_NODE_REASON_PREEMPTION", "--deadline-remaining-seconds=1")
+        options = (f"--address={HEAD}:6379", f"--node-id={node}", "--reason-message=test", *notice)
+        assert self.start("drain", RAY, "drain-node", *options).wait() == 0
+        time.sleep(1)
+        kill_tree(self.node)
+
     def leftovers(self):
         """The actors and placement groups that are still on the cluster."""
-        script = (
-            "import ray; ray.init(logging_level='ERROR', log_to_driver=False);"
-            "actors = ray._private.state.actors().values();"
-            "groups = ray.util.placement_group_table().values();"
-            "print(*(a['ActorClassName'] for a in actors if a['State'] != 'DEAD'),"
-            "*(g['bundles'] for g in groups if g['state'] != 'REMOVED'))"
+        actors = "ray._private.state.actors().values()"
+        groups = "ray.util.placement_group_table().values()"
+        names = self._ask(
+            f"*(a['ActorClassName'] for a in {actors} if a['State'] != 'DEAD'),"
+            f"*(g['bundles'] for g in {groups} if g['state'] != 'REMOVED')"
         )
+        # Ray Train makes one of these for the whole cluster, to stay.
+        return [name for name in names if name != "_AutoscalingCoordinatorActor"]
+
+    def _ask(self, values):
+        script = f"import ray; ray.init(logging_level=40, log_to_driver=False); print({values})"
         command = [sys.executable, "-c", script]
         return subprocess.check_output(command, env=environment(ENVIRONMENT), text=True).split()

@@ -96,14 +96,18 @@ class Launch:
     def ends(self, status):
         """It exits with this status and no traceback, and no process of its own outlives it."""
         self.until(lambda: self.process.poll() is not None)
-        assert self.process.returncode == status, self.output
+        assert self.process.returncode == status, f"{self.process.returncode}\n{self.output}"
         assert "Traceback" not in self.output, self.output
         wait_until(lambda: not any(map(is_alive, self.family)), 30)
 
 
+def journal(folder):
+    path = folder / "trials.journal"
+    return path.read_bytes() if path.exists() else b""
+
+
 def epochs_recorded(folder):
-    journal = folder / "trials.journal"
-    return journal.read_bytes().count(b'{"epoch ') if journal.exists() else 0
+    return journal(folder).count(b'{"epoch ')
 
 
 def rows(folder):

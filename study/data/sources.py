@@ -45,6 +45,8 @@ class Source:
     pixels: np.ndarray | None = None
     """...or else row numbers of this array."""
     passed_over: tuple[str, ...] = ()
+    is_flat: bool = False
+    """Whether the folder holds its classes directly."""
 
 
 def open_source(source: str) -> Source:
@@ -80,7 +82,7 @@ def _folder(root: Path) -> Source:
         split: _list_classes(root, name, passed_over)
         for split, name in (found or {"train": ""}).items()
     }
-    return Source(splits, folder=root, passed_over=tuple(passed_over))
+    return Source(splits, folder=root, passed_over=tuple(passed_over), is_flat=not found)
 
 
 def _list_classes(root: Path, split: str, passed_over: list[str]) -> Listing:

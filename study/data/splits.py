@@ -1,17 +1,17 @@
 """Training, validation and test splits, ready to be read in batches."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from study.data.images import ImageFiles, UnreadableImages, usual_side
 from study.data.sampling import stratified
-from study.data.sources import Listing, open_source
+from study.data.sources import SPLIT_FOLDERS, Listing, open_source
 from study.errors import InputError
 from study.settings.schema import DataSettings
 
@@ -50,19 +50,22 @@ class Splits:
     train: Split
     val: Split
     test: Split
-    carving: str | None
-    """Identifies the test images, if they were carved from the training images."""
+    carving: list[str] | None
+    """The test images' names, if they were carved from the training images."""
 
 
 class Dataset:
     """A source, divided into its splits. Nothing is decoded until a split is asked for."""
 
-    def __init__(self, settings: DataSettings) -> None:
+    def __init__(self, settings: DataSettings, only_to_test: bool = False) -> None:
         self.settings = settings
         self.source = open_source(settings.source)
         self.listings = dict(self.source.splits)
+        is_named_test = Path(settings.source).name.lower() in SPLIT_FOLDERS["test"]
+        if only_to_test and is_named_test and self.source.is_flat:
+            self.listings = {"test": self.listings["train"]}
         self.classes = sorted(set(next(iter(self.listings.values())).classes))
-        self.carving: str | None = None
+        self.carving: list[str] | None = None
         if "train" in self.listings:
             self._carve_missing_splits()
 
@@ -79,8 +82,18 @@ class Dataset:
             self.listings[split] = train.select(taken)
             self.listings["train"] = train.select(np.setdiff1d(np.arange(len(train)), taken))
         if "test" in missing:
-            names = json.dumps(self.listings["test"].names)
-            self.carving = hashlib.sha256(names.encode()).hexdigest()
+            self.carving = self.listings["test"].names
+
+    def carve_as_before(self, names: list[str]) -> None:
+        """Test on the images that a model held out, if these are the files it was trained on.
+
+        Carving afresh after any file was added or removed would take in its training images.
+        """
+        if self.carving is None:
+            return
+        pool, held_out = self.source.splits["train"], set(names)
+        if rows := [row for row, name in enumerate(pool.names) if name in held_out]:
+            self.listings = {"test": pool.select(np.array(rows))}
 
     @cached_property
     def usual_size(self) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from study.errors import cause, redact
+from study.errors import cause
 from study.store.folder import StudyFolder
 
 SECONDS_BETWEEN_SYNCS = 2
@@ -38,6 +39,8 @@ class Mirror:
             logging.getLogger(name).setLevel(logging.CRITICAL)
         self.given_uri = os.environ.get("MLFLOW_TRACKING_URI")
         self.uri = self.given_uri or f"sqlite:///{Path('mlflow.db').resolve()}"
+        # Not by parsing: a mistyped URI is the very kind that gets printed.
+        self.shown_uri = re.sub(r"(?s)^(\w[\w+]*://)?.*@|\?.*", lambda m: m[1] or "", self.uri)
         self.folder, self.say = folder, say
         self.problem: str | None = None
         self._connect = lambda: Runs(self.uri, folder)
@@ -71,11 +74,11 @@ class Mirror:
     def farewell(self) -> str:
         if not self._caught_up:
             return (
-                f"MLflow at {redact(self.uri)} is behind ({self.problem or 'no answer'}). "
+                f"MLflow at {self.shown_uri} is behind ({self.problem or 'no answer'}). "
                 "Nothing is lost: run the same command again to bring it up to date."
             )
         if self.uri.startswith("http"):
-            return f"MLflow UI: {redact(self.uri)}"
+            return f"MLflow UI: {self.shown_uri}"
         installed = Path(sys.executable).with_name("mlflow")
         program = (
             "mlflow" if shutil.which("mlflow") == str(installed) else shlex.quote(str(installed))
@@ -95,9 +98,7 @@ class Mirror:
                 self.problem, self._caught_up = None, last
             except Exception as error:  # Whatever is wrong with MLflow, the study goes on.
                 if not self.problem and not last:
-                    self.say(
-                        f"MLflow at {redact(self.uri)} is unavailable. It will catch up later."
-                    )
+                    self.say(f"MLflow at {self.shown_uri} is unavailable. It will catch up later.")
                 runs, self._reachable, self.problem = None, False, self._scrub(error)
             if last:
                 return

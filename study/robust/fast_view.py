@@ -36,7 +36,12 @@ class FastView(nn.Module):
                 self.packed = PackedBlocks(blocks)
         elif self.dtype != torch.float32:
             self._lower_inner_layers(sample)
-        self._originals, self._copies = _tensors(model), _tensors(self.model)
+        # By dtype, since a multi-tensor copy is one CUDA kernel only if they are all alike.
+        self._groups: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = {}
+        for own, original in zip(_tensors(self.model), _tensors(model), strict=True):
+            copies, originals = self._groups.setdefault(own.dtype, ([], []))
+            copies.append(own)
+            originals.append(original)
 
     def _lower_inner_layers(self, sample: Tensor) -> None:
         layers = [layer for layer, _ in trace_layers(self.model, sample)]
@@ -52,7 +57,8 @@ class FastView(nn.Module):
     @torch.no_grad()
     def refresh(self) -> None:
         """Catch up with the model's weights and buffers."""
-        torch._foreach_copy_(self._copies, self._originals)
+        for copies, originals in self._groups.values():
+            torch._foreach_copy_(copies, originals)
         if self.packed:
             self.packed = PackedBlocks(self.model.net.blocks)
 

@@ -33,7 +33,7 @@ def weights_hash(model: nn.Module, without: nn.Module | None = None) -> str:
 
 
 def save_model(
-    model: Classifier, folder: Path, settings: Settings, carving: str | None, **notes: Any
+    model: Classifier, folder: Path, settings: Settings, carving: list[str] | None, **notes: Any
 ) -> None:
     weights = {name: t.cpu().contiguous().clone() for name, t in model.net.state_dict().items()}
     # The card goes first and comes back last, so a kill never pairs it with other weights.

@@ -7,6 +7,7 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 for _name, _value in {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # The newer one prints a banner, however quiet it is told to be.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
     "RAY_TRAIN_V2_ENABLED": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",

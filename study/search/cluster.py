@@ -32,6 +32,8 @@ def connected() -> Iterator[None]:
     for name in ("ray", "ray.train", "ray.tune"):
         logging.getLogger(name).handlers = [logging.NullHandler()]
         logging.getLogger(name).propagate = False
+    # Reports of lost nodes and workers, with pages of their logs, have no switch of their own.
+    ray._private.worker.print_to_stdstream = lambda data, ignore_prefix: None
     on_termination = signal.getsignal(signal.SIGTERM)
     others = set(psutil.Process().children(recursive=True))
     with ExitStack() as stack:

@@ -10,6 +10,8 @@ from typing import Literal
 import ray
 
 MOST_DEATHS_ON_ONE_ORDER = 5
+# Long enough for Ray Train to notice all the crews that one event has killed.
+SECONDS_AFTER_A_DEATH = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class _Crew:
 class Relay:
     def __init__(self) -> None:
         self.crews: dict[str, _Crew] = {}
+        self.ever_joined: set[str] = set()
         self.orders: dict[int, bytes] = {}
         self.closed: Failure | None = None
         self.changed = asyncio.Condition()
@@ -50,6 +53,7 @@ class Relay:
     async def join(self, name: str, size: int, rank: int, node: str) -> None:
         crew = self.crews.setdefault(name, _Crew([asyncio.Queue() for _ in range(size)]))
         crew.nodes[rank] = node
+        self.ever_joined.add(name)
         await self._announce()
 
     async def next_order(
@@ -64,14 +68,13 @@ class Relay:
         return await crew.inboxes[rank].get()
 
     async def lose(self, name: str, reason: Failure | str) -> bool:
-        """Strike off a crew. False if none of its workers had joined, or it was struck already."""
-        if not (crew := self.crews.pop(name, None)):
-            return False
-        crew.lost = reason
-        for inbox in crew.inboxes:
-            inbox.put_nowait(None)
-        await self._announce()
-        return True
+        """Strike off a crew. True if any of its workers had joined."""
+        if crew := self.crews.pop(name, None):
+            crew.lost = reason
+            for inbox in crew.inboxes:
+                inbox.put_nowait(None)
+            await self._announce()
+        return name in self.ever_joined
 
     # What the driver and Tune's trials call.
 
@@ -97,20 +100,20 @@ class Relay:
                 inbox.put_nowait(order)
             if (outcome := await self._collect(crew)) is not None:
                 return outcome
+            await asyncio.sleep(SECONDS_AFTER_A_DEATH)
             # A death counts against the order only if its nodes live on, unlike in a preemption.
             alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
-            deaths = [nodes for nodes in deaths if nodes <= alive] + [set(crew.nodes.values())]
+            deaths = [nodes for nodes in [*deaths, set(crew.nodes.values())] if nodes <= alive]
             if len(deaths) > MOST_DEATHS_ON_ONE_ORDER:
                 return Failure(
                     "memory",
                     f"Its workers died {len(deaths)} times in a row on live nodes, most likely "
                     f"for lack of memory. The last time: {crew.lost}",
                 )
-        assert self.closed
-        return self.closed
+        return self.closed or Failure("study", f"Trial {trial} has ended.")
 
-    async def ready_crews(self) -> int:
-        return sum(crew.ready for crew in self.crews.values())
+    async def is_closed(self) -> bool:
+        return self.closed is not None
 
     async def close(self, failure: Failure) -> None:
         """Send all workers home, and answer every order with `failure`."""
@@ -125,9 +128,12 @@ class Relay:
             free = [crew for crew in self.crews.values() if crew.trial is None]
             return next((crew for crew in own or free if crew.ready and not crew.busy), None)
 
+        def is_void() -> bool:
+            return bool(self.closed) or (trial is not None and trial not in self.orders)
+
         async with self.changed:
-            await self.changed.wait_for(lambda: self.closed or choose())
-            if self.closed or not (crew := choose()):
+            await self.changed.wait_for(lambda: is_void() or choose())
+            if is_void() or not (crew := choose()):
                 return None
             crew.trial, crew.busy, crew.results = trial, True, {}
             return crew

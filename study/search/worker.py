@@ -31,6 +31,7 @@ def serve(config: dict[str, Any]) -> None:
     except InputError as error:
         ray.get(relay.close.remote(Failure("input", str(error))))
         return
+    team.sum(torch.zeros(1))  # Workers that cannot talk should fail here, and not fail trials.
     ray.get(relay.join.remote(crew, team.size, team.rank, ray.get_runtime_context().get_node_id()))
     gc.freeze()  # What is loaded by now stays, so no later collection needs to look at it.
 

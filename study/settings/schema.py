@@ -1,5 +1,6 @@
 """Every setting, with its type, default and meaning."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -162,9 +163,9 @@ class SearchSettings(Section):
     def _resolve(cls, storage: str | None) -> str | None:
         if storage is None or "://" not in storage:
             return storage and absolute(storage)
-        if not storage.startswith("s3://") or "@" in storage or "?" in storage:
+        if not re.fullmatch(r"s3://[\w.-]+(/[\w./=-]*)?", storage, re.ASCII):
             raise ValueError(
-                "must be a folder or s3://bucket/prefix. "
+                "must be a folder or s3://bucket/prefix, in letters, digits and . / = _ -. "
                 "Credentials and the endpoint belong in the AWS_* environment variables"
             )
         return storage.rstrip("/")

@@ -37,7 +37,7 @@ class Checkpoints:
         try:
             self._write(_MARKER, b"study\n")
             self._delete([name for name in self._names() if name.endswith(PARTIAL)])
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise InputError(
                 f"search.storage: cannot write to {self.location} ({cause(error)})."
             ) from None

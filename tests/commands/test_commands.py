@@ -129,7 +129,10 @@ class TestTrainThenEvaluate:
         options = ("--data", "digits", "--epsilon", 0.1)
         assert words in command("evaluate", *model, *options, cwd=cwd, status=2).stderr
 
-    def test_a_test_split_is_not_carved_again_from_changed_files(self, cwd):
-        extra = shutil.copy(cwd / "images/mid/0.png", cwd / "images/mid/00.png")
-        assert "changed since training" in command("evaluate", "model", cwd=cwd, status=2).stderr
-        extra.unlink()
+    def test_a_changed_copy_of_the_data_is_tested_on_the_same_images(self, cwd, tmp_path):
+        images = shutil.copytree(cwd / "images", tmp_path / "images")
+        shutil.copy(images / "mid/0.png", images / "mid/00.png")
+        options = ("--data", images, "--preset", "apgd", "--output", tmp_path)
+        command("evaluate", cwd / "model", *options, cwd=tmp_path)
+        tested = [row["image"].lstrip("'") for row in read_csv(tmp_path / "images.csv")]
+        assert tested == read_json(cwd / "model/model.json")["carved_test_split"]

@@ -46,6 +46,11 @@ def test_labels_follow_the_training_folder(tmp_path):
         load(tmp_path)
 
 
+def test_a_folder_named_test_is_tested_whole(tmp_path):
+    settings = DataSettings(source=str(write_images(tmp_path / "test", {"a": 9, "b": 9})))
+    assert len(Dataset(settings, only_to_test=True).listings["test"]) == 18
+
+
 def test_litter_is_no_class_and_no_image(tmp_path):
     clean = load(write_images(tmp_path, {"a": 8, "b": 8}))
     write_images(tmp_path, {".ipynb_checkpoints": 1, "__MACOSX": 1, "a/.hidden": 1})

@@ -14,6 +14,7 @@ from tests.processes import (
     Launch,
     assert_mirrored,
     epochs_recorded,
+    journal,
     kill_tree,
     rows,
     train_workers,
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.skipif(
     not clusters.is_possible(), reason="needs root, iproute2, seaweedfs and PostgreSQL"
 )
 SEARCHED = {"train.gamma": {"low": 1e-6, "high": 1e-3, "log": True}, "search.finalists": 1}
+FIRST_EPOCHS = [b'"trial_id":%d,"user_attr":{"epoch 1"' % trial for trial in range(2)]
 
 
 class TestTwoNodes:
@@ -61,6 +63,17 @@ class TestTwoNodes:
             result["robust"], abs=0.051
         )
 
+    def test_a_node_that_is_drained_for_preemption(self, cluster, tmp_path):
+        changes = {"search.trials": 2, "train.epochs": 100, "search.storage": "s3://studies/drain"}
+        space, folder = write_space(tmp_path, SEARCHED | changes), cluster.private / "drain"
+        with Launch("--space", space, "--output", folder, cwd=tmp_path, env=ENVIRONMENT) as run:
+            run.until(lambda: all(mark in journal(folder) for mark in FIRST_EPOCHS))
+            cluster.preempt_node()
+            assert len(rows(folder)) < 2
+            cluster.start_node()
+            run.ends(0)
+        assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "100")] * 2
+
     def test_storage_that_a_node_cannot_see_is_reported(self, cluster, tmp_path):
         space, folder = write_space(tmp_path, SEARCHED), cluster.private / "unshared"
         arguments = ("--space", space, "--output", folder, "--set", "train.epochs=1000")
@@ -78,11 +91,12 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
     config = {
         "cluster_name": "test",
         "max_workers": 2,
-        "head_node_type": "head",
+        "head_node_type": "ray.head.default",
         "provider": {"type": "fake_multinode", "use_node_id_as_ip": True}
-        | {"disable_node_updaters": True, "disable_launch_config_check": True},
+        | {"disable_node_updaters": True, "disable_launch_config_check": True}
+        | {"launch_multiple": True, "gcs_address": ENVIRONMENT["RAY_ADDRESS"]},
         "available_node_types": {
-            "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
             "worker": {
                 "resources": {"CPU": 1},
                 "node_config": {},
@@ -91,6 +105,10 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
             },
         },
         "auth": {},
+        "file_mounts": {},
+        "upscaling_speed": 1.0,
+        "head_start_ray_commands": [],
+        "worker_start_ray_commands": [],
         "idle_timeout_minutes": 5,
     }
     (tmp_path / "cluster.yaml").write_text(json.dumps(config))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from study.robust.attacks import Model
 from study.robust.evaluation.ensemble import run_attack
 from study.robust.fast_view import FastView, frozen_copy
-from study.robust.hardware import to_device, to_images
+from study.robust.hardware import to_device, to_images, true_float32
 from study.robust.threat import Ball
 
 EXAMPLES = 8
@@ -70,12 +70,10 @@ class Attacker:
     def __init__(self, model: nn.Module, sample: np.ndarray, device: torch.device) -> None:
         logging.getLogger("auto-attack").setLevel(logging.ERROR)
         self.model, self.device = frozen_copy(model).to(device).float(), device
-        if device.type == "cuda":
-            # Convolutions would otherwise round the judge's float32 to TensorFloat-32.
-            torch.backends.cudnn.allow_tf32 = False
         self.view, self.view_error = _faithful_view(self.model, to_images(sample, device))
 
     @torch.no_grad()
+    @true_float32()
     def __call__(self, batch: Batch) -> Verdict:
         images, labels = to_images(batch.pixels, self.device), to_device(batch.labels, self.device)
         logits = self.model(images)

@@ -1,15 +1,12 @@
-"""The model that `study.evaluate` attacks: a model folder, or a timm name with its weights."""
+"""Someone else's timm classifier, from its name and a weights file."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 from study.data.splits import Dataset
 from study.errors import InputError
 from study.robust import backbones
 from study.robust.adaptation import check_runs, reshape
 from study.robust.classifier import Architecture, Classifier
-from study.robust.model_folder import load_model
 
 
 @dataclass(frozen=True)
@@ -19,17 +16,6 @@ class Preprocessing:
     image_size: int | None
     mean: list[float] | None
     std: list[float] | None
-
-
-def own_model(folder: Path, card: dict[str, Any], dataset: Dataset) -> Classifier:
-    recorded = card["carved_test_split"]
-    same_place = dataset.settings.source == card["settings"]["data"]["source"]
-    if same_place and dataset.carving and dataset.carving != recorded:
-        raise InputError(
-            f"The files in {dataset.settings.source} have changed since training, so a test split "
-            "carved from them would include training images. Pass --data a folder with test/."
-        )
-    return load_model(folder)
 
 
 def foreign_model(
