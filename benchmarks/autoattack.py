@@ -73,6 +73,6 @@ if __name__ == "__main__":
     if arguments.cifar:
         vit = models.cifar_model(arguments.cache, arguments.cifar)
         resnet = models.cifar_model(arguments.cache, arguments.cifar, resnet=True)
-        compare("ViT, CIFAR-10", vit, 200, arguments.rounds)
+        compare("ViT, CIFAR-10", vit, 130, arguments.rounds)
         compare("ResNet-18, CIFAR-10", resnet, 60, arguments.rounds)
         memory(vit, 500)

@@ -11,6 +11,7 @@ from torch import nn
 import study
 from study.data.splits import Split
 from study.robust.evaluation.attacker import Attack, Attacker, Batch, Status
+from study.robust.evaluation.ensemble import run_attack
 from study.robust.evaluation.schedule import Evaluation
 from study.robust.evaluation.workers import local_workers
 from study.robust.threat import Ball
@@ -36,6 +37,17 @@ def test_a_linear_models_accuracy_is_exact(classes, norm):
     assert not result["warnings"]
     assert np.trace(result["confusion"]["attacked"]) == 20
     assert np.sum(result["confusion"]["attacked"]) == result["images"] == 40
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.parametrize("attack", ["apgd-ce", "apgd-t", "fab-t", "square"])
+def test_each_attack_returns_the_librarys_own_points(attack, norm):
+    model, images, labels, radius = linear_problem(10, norm, count=8)
+    ours = run_attack(attack, model, images, labels, Ball(norm, 3 * radius), 10, seed=1)
+    suite = AutoAttack(model, norm=norm.capitalize(), eps=3 * radius, seed=1)
+    suite.attacks_to_run = [attack]
+    assert not torch.equal(ours, images)
+    torch.testing.assert_close(ours, suite.run_standard_evaluation(images, labels)[0])
 
 
 @pytest.mark.parametrize("classes", [2, 10])

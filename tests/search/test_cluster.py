@@ -88,11 +88,12 @@ class TestTwoNodes:
 def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
     """Ray's own autoscaler, with its provider that starts nodes on this machine."""
     head_id = "f" * 51 + "00000"
+    provider = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
     config = {
         "cluster_name": "test",
         "max_workers": 2,
         "head_node_type": "ray.head.default",
-        "provider": {"type": "fake_multinode", "use_node_id_as_ip": True}
+        "provider": {"type": "external", "module": provider, "use_node_id_as_ip": True}
         | {"disable_node_updaters": True, "disable_launch_config_check": True}
         | {"launch_multiple": True, "gcs_address": ENVIRONMENT["RAY_ADDRESS"]},
         "available_node_types": {
@@ -105,6 +106,11 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
             },
         },
         "auth": {},
+        "setup_commands": [],
+        "head_setup_commands": [],
+        "worker_setup_commands": [],
+        "initialization_commands": [],
+        "cluster_synced_files": [],
         "file_mounts": {},
         "upscaling_speed": 1.0,
         "head_start_ray_commands": [],

@@ -138,11 +138,12 @@ def _faithful_view(model: nn.Module, sample: Tensor) -> tuple[FastView | None, f
         with torch.enable_grad():
             images = sample.clone().requires_grad_()
             logits = _attackable(candidate, 1)(images)
-            (gradient,) = torch.autograd.grad(margin(logits, labels).sum(), images)
+            first, second = logits.gather(1, likeliest).T
+            (gradient,) = torch.autograd.grad((first - second).sum(), images)
         return logits.detach(), gradient.flatten(1)
 
     with torch.no_grad():
-        labels = model(sample).argmax(1)
+        likeliest = model(sample).topk(2).indices
     logits, gradient = respond(model)
     try:
         view = FastView(model, sample)

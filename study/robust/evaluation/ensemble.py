@@ -1,10 +1,11 @@
 """AutoAttack's four attacks, from `pyautoattack` with their standard budgets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from pyautoattack import AutoAttack
+from pyautoattack import AutoAttack, fab_projections
 from pyautoattack.autopgd_base import APGDAttack_targeted
 from torch import Tensor
 
@@ -64,8 +65,31 @@ def run_attack(
     if is_close and name.startswith("apgd"):
         _hand_over_near_misses(attack, is_close)
     # Each attack reseeds torch's global generators.
-    with torch.random.fork_rng([images.device] if images.is_cuda else []), torch.no_grad():
+    devices = [images.device] if images.is_cuda else []
+    with torch.random.fork_rng(devices), torch.no_grad(), _quick_sorting(images.device):
         return attack.perturb(images, labels).detach()
+
+
+class _TorchSortingWithNumpy:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    def argsort(self, values: Tensor, dim: int) -> Tensor:
+        return torch.from_numpy(values.numpy().argsort(dim))
+
+    def sort(self, values: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+        order = self.argsort(values, dim)
+        return values.gather(dim, order), order
+
+
+@contextmanager
+def _quick_sorting(device: torch.device) -> Iterator[None]:
+    """FAB sorts every pixel at every step, and on a CPU NumPy does that five times faster."""
+    fab_projections.torch = _TorchSortingWithNumpy() if device.type == "cpu" else torch
+    try:
+        yield
+    finally:
+        fab_projections.torch = torch
 
 
 def _hand_over_near_misses(apgd: Any, is_close: Callable[[Tensor, Tensor], Tensor]) -> None:
