@@ -1,15 +1,17 @@
 """The robust losses. Each knows its attack, its value and its TrH."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from study.robust.attacks import Model, pgd
+from study.robust.attacks import Model
+from study.robust.baselines import second_order_loss
+from study.robust.team import Team
 from study.robust.threat import Ball
 from study.robust.trh import cross_entropy_trh, trades_trh
 from study.settings.schema import TrainSettings
@@ -18,71 +20,80 @@ Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From images to the head's input and the logits."""
 
 
-class RobustLoss(Protocol):
+@dataclass(frozen=True)
+class RobustLoss(ABC):
+    settings: TrainSettings
+    bias: bool
+    team: Team
+
+    @abstractmethod
     def start(self, shape: tuple[int, ...], ball: Ball, generator: torch.Generator) -> Tensor:
         """Where the attack starts, as offsets from the images."""
 
-    def attack(
-        self, view: Model, images: Tensor, labels: Tensor, start: Tensor, ball: Ball
-    ) -> Tensor:
-        """The adversarial images."""
+    @abstractmethod
+    def attack_loss(
+        self, view: Model, images: Tensor, labels: Tensor
+    ) -> Callable[[Tensor], Tensor]:
+        """What the attack maximises, as a function of the adversarial logits."""
 
+    @abstractmethod
     def terms(
         self, forward: Forward, images: Tensor, adversarial: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The loss and its TrH, one value an image each."""
 
+    def _blend_s2o(
+        self, entropy: Tensor, both_logits: tuple[Tensor, ...], labels: Tensor
+    ) -> Tensor:
+        if not (alpha := self.settings.s2o):
+            return entropy
+        clean, attacked = (second_order_loss(logits, labels, self.team) for logits in both_logits)
+        return (1 - alpha) * entropy + alpha * (clean + attacked) / 2
 
-@dataclass(frozen=True)
-class AdversarialTraining:
-    settings: TrainSettings
-    bias: bool
 
+class AdversarialTraining(RobustLoss):
     def start(self, shape: tuple[int, ...], ball: Ball, generator: torch.Generator) -> Tensor:
         return ball.uniform(shape, generator)
 
-    def attack(
-        self, view: Model, images: Tensor, labels: Tensor, start: Tensor, ball: Ball
-    ) -> Tensor:
-        loss = partial(F.cross_entropy, target=labels, reduction="none")
-        return pgd(view, loss, images, start, ball, self.settings.attack_steps)
+    def attack_loss(
+        self, view: Model, images: Tensor, labels: Tensor
+    ) -> Callable[[Tensor], Tensor]:
+        return partial(F.cross_entropy, target=labels, reduction="none")
 
     def terms(
         self, forward: Forward, images: Tensor, adversarial: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor]:
-        features, logits = forward(adversarial)
-        loss = F.cross_entropy(logits, labels, reduction="none")
-        return loss, cross_entropy_trh(features, logits, self.bias)
+        batches = (images, adversarial) if self.settings.s2o else (adversarial,)
+        features, logits = _one_pass(forward, *batches)
+        entropy = F.cross_entropy(logits[-1], labels, reduction="none")
+        trh = cross_entropy_trh(features[-1], logits[-1], self.bias)
+        return self._blend_s2o(entropy, logits, labels), trh
 
 
-@dataclass(frozen=True)
-class Trades:
-    settings: TrainSettings
-    bias: bool
-
+class Trades(RobustLoss):
     def start(self, shape: tuple[int, ...], ball: Ball, generator: torch.Generator) -> Tensor:
         return 0.001 * torch.randn(shape, generator=generator, device=generator.device)
 
-    def attack(
-        self, view: Model, images: Tensor, labels: Tensor, start: Tensor, ball: Ball
-    ) -> Tensor:
+    def attack_loss(
+        self, view: Model, images: Tensor, labels: Tensor
+    ) -> Callable[[Tensor], Tensor]:
         with torch.no_grad():
-            loss = partial(kl_divergence, view(images))
-        return pgd(view, loss, images, start, ball, self.settings.attack_steps)
+            return partial(kl_divergence, view(images))
 
     def terms(
         self, forward: Forward, images: Tensor, adversarial: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor]:
-        # One pass for both batches, since DistributedDataParallel expects one for each backward.
-        both_features, both_logits = forward(torch.cat([images, adversarial]))
-        (features, adv_features), (logits, adv_logits) = (
-            both_features.chunk(2),
-            both_logits.chunk(2),
-        )
+        features, logits = _one_pass(forward, images, adversarial)
         weight = self.settings.trades_weight
-        loss = F.cross_entropy(logits, labels, reduction="none")
-        trh = trades_trh(features, logits, adv_features, adv_logits, weight, bias=self.bias)
-        return loss + weight * kl_divergence(logits, adv_logits), trh
+        entropy = F.cross_entropy(logits[0], labels, reduction="none")
+        trh = trades_trh(features[0], logits[0], features[1], logits[1], weight, bias=self.bias)
+        return self._blend_s2o(entropy, logits, labels) + weight * kl_divergence(*logits), trh
+
+
+def _one_pass(forward: Forward, *batches: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """DistributedDataParallel expects one forward pass for each backward pass."""
+    features, logits = forward(torch.cat(batches))
+    return features.chunk(len(batches)), logits.chunk(len(batches))
 
 
 def kl_divergence(logits: Tensor, adv_logits: Tensor) -> Tensor:
@@ -91,7 +102,7 @@ def kl_divergence(logits: Tensor, adv_logits: Tensor) -> Tensor:
     return (log_p.exp() * (log_p - adv_logits.log_softmax(-1))).sum(-1)
 
 
-LOSSES: dict[str, Callable[[TrainSettings, bool], RobustLoss]] = {
+LOSSES: dict[str, type[RobustLoss]] = {
     "at": AdversarialTraining,
     "trades": Trades,
 }

@@ -18,9 +18,12 @@ class Team:
     def rows(self, count: int) -> slice:
         return shard(count, self.rank, self.size)
 
-    def sum(self, values: Tensor) -> Tensor:
+    def sum_on_device(self, values: Tensor) -> Tensor:
         """The sum over all workers. Every worker must call it."""
         total = values.to(self.device, copy=True)
         if self.size > 1:
             torch.distributed.all_reduce(total)
-        return total.cpu()
+        return total
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self.sum_on_device(values).cpu()

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -72,7 +73,9 @@ class Trainer:
             self._check_finite(self._sums)
         self._seconds += time.perf_counter() - started
         if self.step == end:
-            self._end_epoch()
+            average = self.updater.average
+            with average.in_model() if average else nullcontext():
+                self._end_epoch()
 
     def take_step(self) -> Tensor:
         size, device = self.batches.batch_size, self.team.device
@@ -130,6 +133,7 @@ class Trainer:
         return state | {
             "weights": self.model.state_dict(),
             "optimizer": self.updater.optimizer.state_dict(),
+            "average": self.updater.average.values if self.updater.average else [],
             "sums": self._sums,
             "seconds": self._seconds,
         }
@@ -140,4 +144,6 @@ class Trainer:
         if not self.finished:
             self.model.load_state_dict(state["weights"])
             self.updater.optimizer.load_state_dict(state["optimizer"])
+            if average := self.updater.average:
+                average.values = [tensor.to(self.team.device) for tensor in state["average"]]
             self._sums, self._seconds = state["sums"], state["seconds"]

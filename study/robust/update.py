@@ -1,12 +1,15 @@
 """One training step: attack, take the objective's gradient, update."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from study.robust.attacks import pgd
+from study.robust.baselines import WeightAverage, perturbed
 from study.robust.classifier import Classifier
 from study.robust.fast_view import FastView, trace_layers, unfuse_attention
 from study.robust.hardware import fast_dtype, mixed_precision
@@ -73,12 +76,13 @@ class Updater:
         if team.size > 1:
             self.forward = DistributedDataParallel(self.forward, gradient_as_bucket_view=True)
         train = settings.train
-        self.loss = LOSSES[train.loss](train, model.head.bias is not None)
+        self.loss = LOSSES[train.loss](train, model.head.bias is not None, team)
         self.optimizer: torch.optim.Optimizer = (
             torch.optim.Adam(self.weights, betas=(train.momentum, 0.999), fused=True)
             if train.optimizer == "adam"
             else torch.optim.SGD(self.weights, momentum=train.momentum, fused=True)
         )
+        self.average = WeightAverage(model, train.swa) if train.swa else None
         self.generator = torch.Generator(team.device)
 
     def step(self, step: int, images: Tensor, labels: Tensor, batch_size: int) -> Tensor:
@@ -88,25 +92,36 @@ class Updater:
         radius = self.settings.train_epsilon * warmup(step, self.steps, train.epsilon_warmup)
         adversarial = self._attack(images, labels, batch_size, radius) if radius else images
 
-        losses, traces = self.loss.terms(self.forward, images, adversarial, labels)
-        shares = torch.stack([losses.sum(), traces.sum()]) / batch_size
-        # DistributedDataParallel averages the workers' gradients, where shares should add up.
-        loss, trh = shares * self.team.size
-        backpropagate(loss, trh, self.weights, train.gamma, train.sigma)
+        def terms() -> Tensor:
+            losses, traces = self.loss.terms(self.forward, images, adversarial, labels)
+            # DistributedDataParallel averages the workers' gradients, where they should add up.
+            return torch.stack([losses.sum(), traces.sum()]) * (self.team.size / batch_size)
+
+        if train.awp:
+            terms()[0].backward()
+        with perturbed(self.weights, train.awp) if train.awp else nullcontext():
+            loss, trh = values = terms()
+            backpropagate(loss, trh, self.weights, train.gamma, train.sigma)
         if train.clip_norm:
             nn.utils.clip_grad_norm_(self.weights, train.clip_norm, foreach=True)
         factor = learning_rate_factor(step, self.steps, train.learning_rate_warmup)
         self.optimizer.param_groups[0]["lr"] = train.learning_rate * factor
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return shares.detach()
+        if self.average:
+            self.average.update(step)
+        return values.detach() / self.team.size
 
     def _attack(self, images: Tensor, labels: Tensor, batch_size: int, radius: float) -> Tensor:
         ball = Ball(self.settings.evaluate.norm, radius)
         # Drawn for the whole batch, so that an image's start does not depend on its worker.
         starts = self.loss.start((batch_size, *images.shape[1:]), ball, self.generator)
         self.view.refresh()
-        return self.loss.attack(self.view, images, labels, starts[self.team.rows(batch_size)], ball)
+        loss, start = (
+            self.loss.attack_loss(self.view, images, labels),
+            starts[self.team.rows(batch_size)],
+        )
+        return pgd(self.view, loss, images, start, ball, self.settings.train.attack_steps)
 
     def _seed(self, step: int) -> None:
         """Randomness follows from the step alone, so a checkpoint needs no generator's state."""

@@ -105,6 +105,12 @@ class TrainSettings(Section):
     """The share of the steps over which the training radius rises."""
     clip_norm: NonNegative = 1.0
     """The largest gradient norm. 0 is off."""
+    swa: Annotated[Share, Field(lt=1)] = 0.0
+    """The decay of a moving average of the weights, such as 0.995. 0 is off."""
+    awp: NonNegative = 0.0
+    """ρ of adversarial weight perturbation, such as 0.01 (0.005 for TRADES). 0 is off."""
+    s2o: Share = 0.0
+    """α of second-order statistics optimisation, such as 0.1 (0.3 for TRADES). 0 is off."""
 
 
 class EvaluateSettings(Section):

@@ -18,6 +18,7 @@ from study.robust.validation import validate
 from tests.helpers import CPU, small_space, small_trainer
 
 WHOLE_OBJECTIVE = {"train.gamma": 0.01, "train.sigma": 0.1, "train.attack_steps": 2}
+BASELINES = {"train.swa": 0.9, "train.awp": 0.01, "train.s2o": 0.2}
 ONE_PLAIN_STEP = {
     "train.optimizer": "sgd",
     "train.learning_rate": 0.1,
@@ -105,7 +106,7 @@ def test_the_kept_weights_are_the_best_epochs():
 
 @pytest.mark.parametrize(
     "changes",
-    [{"data.augment": "crop_flip"}, {"model.name": "test_resnet", "model.depth": None}],
+    [{"data.augment": "crop_flip"}, BASELINES, {"model.name": "test_resnet", "model.depth": None}],
 )
 def test_resuming_at_any_checkpoint_gives_the_same_weights(changes):
     changes = changes | WHOLE_OBJECTIVE | {"train.epochs": 2}
@@ -127,8 +128,13 @@ def test_divergence_is_an_error():
         small_trainer({"train.learning_rate": 1e30}).advance()
 
 
-def two_steps(loss, team):
-    changes = WHOLE_OBJECTIVE | ONE_PLAIN_STEP | {"train.loss": loss, "train.batch_size": 7}
+def each_recipe(team):
+    losses = [{"train.loss": "at"}, {"train.loss": "trades"}]
+    return [two_steps(loss | extra, team) for loss in losses for extra in ({}, BASELINES)]
+
+
+def two_steps(recipe, team):
+    changes = WHOLE_OBJECTIVE | ONE_PLAIN_STEP | recipe | {"train.batch_size": 7}
     trainer = small_trainer(changes | {"data.augment": "crop", "data.val_limit": 33}, team)
     model = trainer.model = copy.deepcopy(trainer.model)
     trainer.updater = Updater(model, trainer.settings, team, trainer.steps, torch.float32)
@@ -140,14 +146,13 @@ def two_steps(loss, team):
 def as_worker(rank, folder):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
-    results = {loss: two_steps(loss, Team(CPU, rank, 2)) for loss in ("at", "trades")}
-    torch.save(results, folder / f"{rank}.pt")
+    torch.save(each_recipe(Team(CPU, rank, 2)), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 
 
 def test_two_workers_give_the_same_update_as_one(tmp_path):
     torch.multiprocessing.spawn(as_worker, (tmp_path,), nprocs=2)
-    alone = {loss: two_steps(loss, Team(CPU)) for loss in ("at", "trades")}
+    alone = each_recipe(Team(CPU))
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-4, atol=1e-5)
 

@@ -6,10 +6,13 @@ import signal
 import pytest
 import torch
 
-from study.errors import StudyError
+from study.data import splits
+from study.errors import InputError, StudyError
+from study.robust.materials import Materials
 from study.search.crews import hire
 from study.search.orders import Workbench
 from study.settings.schema import SearchSettings
+from tests.helpers import small_space, write_images
 
 
 def process_id(bench, team):
@@ -28,6 +31,18 @@ def test_running_out_of_memory_leaves_the_worker_clean():
             crews.submit(ask_for_a_petabyte, list).result(60)
         assert crews.submit(lambda bench, team: bench.held, list).result(60) == [None]
         assert crews.submit(process_id, list).result(60) == before
+
+
+def test_data_that_a_node_cannot_see_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(splits, "MAX_BYTES_IN_MEMORY", 0)
+    images = write_images(tmp_path / "images", {"a": 9, "b": 9})
+    bench = Workbench(Materials.gather(small_space({"data.source": str(images)})))
+    images.rename(tmp_path / "elsewhere")
+    with (
+        hire(SearchSettings(gpus_per_worker=0), bench, 1, print) as crews,
+        pytest.raises(InputError, match=f"cannot see {images}"),
+    ):
+        crews.submit(process_id, list).result(120)
 
 
 def test_one_workers_error_or_death_does_not_hang_its_peers(tmp_path):
