@@ -15,7 +15,9 @@ class StudyError(RuntimeError):
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known word, or nothing."""
-    matches = difflib.get_close_matches(word.lower(), list(known), n=1)
+    words = list(known)
+    completions = [other for other in words if other.startswith(word.lower())]
+    matches = completions or difflib.get_close_matches(word.lower(), words, n=1)
     return f" Did you mean {matches[0]}?" if matches else ""
 
 

@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from study.command import finish, output_folder
 from study.errors import InputError
 from study.settings.reader import check_source
-from study.settings.schema import DataSettings, EvaluateSettings, SearchSettings
+from study.settings.schema import DataSettings, EvaluateSettings, Norm, Preset, SearchSettings
 from study.settings.validation import validate_as, validate_section
-from study.settings.values import Count, Number, Positive, Seed
+from study.settings.values import AnyCase, Count, Number, Positive, Seed, check_radius
 
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m study.evaluate",
+        usage="%(prog)s MODEL [options]",
         description="Attack a model on the test split. Running it again resumes. It uses every "
         "local core or GPU, or the Ray cluster in RAY_ADDRESS.",
     )
@@ -56,6 +57,8 @@ def _parse() -> argparse.Namespace:
         "mean": list[Number],
         "std": list[Positive],
         "seed": Seed,
+        "norm": Annotated[Norm, AnyCase],
+        "preset": Annotated[Preset, AnyCase],
     } | dict.fromkeys(("limit", "batch_size", "workers", "image_size"), Count)
     for name, kind in kinds.items():
         if (value := getattr(arguments, name)) is not None:
@@ -68,7 +71,7 @@ def _settings(
 ) -> tuple[DataSettings, EvaluateSettings]:
     """The arguments, with what the model folder records in the place of those left out."""
     data, threat = recorded.get("data", {}), recorded.get("evaluate", {})
-    norm = (arguments.norm or threat.get("norm", "linf")).lower()
+    norm = arguments.norm or threat.get("norm", "linf")
     own_radius = threat.get("epsilon") if norm == threat.get("norm") else None
     radii = arguments.epsilon or [own_radius]
     if not (arguments.data or data):
@@ -81,8 +84,9 @@ def _settings(
         "limit": arguments.limit,
         "batch_size": arguments.batch_size,
     }
-    if radii == [None] and norm in ("linf", "l2"):
+    if radii == [None]:
         raise InputError(f"--epsilon is needed: the model records no radius for the {norm} norm.")
+    check_radius("--epsilon", max(radii), norm)
     source = validate_section(DataSettings, data | {"source": arguments.data or data["source"]})
     check_source(source)
     return source, validate_section(EvaluateSettings, values)

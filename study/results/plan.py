@@ -34,9 +34,7 @@ def show_plan(space: Space, materials: Materials) -> None:
     )
     say(f"Classes     {len(data.classes)}: {names}")
     if skipped := materials.passed_over:
-        say(
-            f"Passed over {len(skipped):,} that are not images of a class: {', '.join(skipped[:3])}"
-        )
+        say(f"Passed over {len(skipped):,} (no class's image), such as {', '.join(skipped[:3])}")
     for model in space.models():
         weights = model.weights or ("pretrained" if model.pretrained else "random weights")
         say(f"Model       {describe_architecture(materials.architecture(model))}, {weights}")

@@ -69,6 +69,7 @@ def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
     counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items())
     say(f"\nTrials by validation accuracy, as the mean of the classes ({counts}):")
     console.print(table)
+    say("robust: under the search's quick attack. APGD: the finalists, under a stronger one.")
     points = (
         f"trial {t.number} ({t.best.val_clean:.1%} / {t.best.val_robust:.1%})"
         for t in front(trials)

@@ -1,8 +1,9 @@
 """The validation attack: nearly as strong as AutoAttack, at a small fraction of its cost.
 
 It aims at each of the likeliest wrong classes in turn. Its loss is a difference of two logits,
-which neither saturates nor depends on their scale. An attempt goes on only while it keeps eating
-into that difference, so the steps are spent on the few images that are in doubt.
+which neither saturates nor depends on their scale. An attempt goes on only while what it has
+taken off that difference, plus what its gradient still promises, is enough. So the steps are
+spent on the images that are in doubt.
 """
 
 import math
@@ -14,8 +15,8 @@ from study.robust.attacks import Model
 from study.robust.threat import Ball
 
 TARGETS, STEPS, MOMENTUM, FIRST_STEP = 9, 12, 0.5, 1.5
-# The share of the clean margin that must be gone after 0, 1, 2... steps. The last one stays.
-PACE = (0.0, 0.45, 0.65, 0.78, 0.85, 0.9)
+# The share of the clean margin that must be gone or promised after 0, 1, 2... steps.
+PACE = (0.25, 0.6, 0.8, 0.9, 0.95, 1.0)
 
 
 def survives_margin_attack(model: Model, images: Tensor, labels: Tensor, ball: Ball) -> Tensor:
@@ -46,6 +47,9 @@ def _survives_one_target(
         margin = margin.detach()[:, 0]
         if step == 0:
             clean = least = margin
+        # On a rugged model the first steps gain nothing, but this promise stays large.
+        corner = ball.project(images[rows] + ball.radius * ball.direction(gradient), images[rows])
+        promise = (gradient * (corner - points.detach())).sum((1, 2, 3))
         least = torch.minimum(least, margin)
         standing[rows] = logits.argmax(1) == labels[rows]
 
@@ -53,7 +57,8 @@ def _survives_one_target(
         velocity = MOMENTUM * velocity + pull
         size = FIRST_STEP * ball.radius * (1 + math.cos(math.pi * step / STEPS)) / 2
         points = ball.project(points.detach() + size * ball.direction(velocity), images[rows])
-        hopeful = standing[rows] & (least <= clean * (1 - PACE[min(step, len(PACE) - 1)]))
+        pace = PACE[min(step, len(PACE) - 1)]
+        hopeful = standing[rows] & (least - promise <= clean * (1 - pace))
         rows, points, velocity, clean, least = (
             values[hopeful] for values in (rows, points, velocity, clean, least)
         )

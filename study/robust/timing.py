@@ -13,7 +13,7 @@ from study.robust.hardware import attack_batch_size, to_images
 from study.robust.training import Trainer
 
 # Validation's usual passes over a robust image: forward only, and with a gradient.
-VALIDATION_PASSES = (4, 25)
+VALIDATION_PASSES = (4, 18)
 
 
 @dataclass(frozen=True)

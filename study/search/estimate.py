@@ -31,7 +31,7 @@ def estimate(space: Space) -> None:
         # On every crew, so that they compete for cores and memory as they will in the study.
         orders = [crews.submit(TimeTrial(settings), lambda parts: parts[0]) for _ in range(at_once)]
         timing: Timing = max((order.result() for order in orders), key=lambda t: t.step_seconds)
-        memory = "GPU memory" if crews.layout.gpus else "memory"
+        memory = "GPU memory" if crews.layout.gpus else "RAM"
 
     workers, classes = search.workers_per_trial, len(data.classes)
     validation = len(data.val) * timing.seconds_for(*VALIDATION_PASSES) / workers

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from study.errors import InputError, nearest
+from study.errors import InputError
 from study.settings.validation import quote, validate_as
 
 
@@ -57,7 +57,9 @@ def written_values(key: str, written: dict[Any, Any]) -> list[Any]:
     """A range's ends or choices as they were typed, once its shape is known to be right."""
     for word in written:
         if word not in (words := ("low", "high", "log", "choices")):
-            raise InputError(f"{key}: a range has no {quote(word)}.{nearest(str(word), words)}")
+            raise InputError(
+                f"{key}: {quote(word)} is not one of a range's keys: {', '.join(words)}."
+            )
     choices = written.get("choices")
     if set(written) == {"choices"} and isinstance(choices, list) and choices:
         return choices

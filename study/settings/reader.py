@@ -46,8 +46,8 @@ def read_space(space: str, overrides: Sequence[str] = (), data: str | None = Non
 def check_source(data: DataSettings) -> None:
     if data.source not in BUILT_IN_SOURCES and not Path(data.source).is_dir():
         raise InputError(
-            f"data.source: {data.source} is not a folder. Give a folder of images, or one of: "
-            f"{', '.join(BUILT_IN_SOURCES)}."
+            f"data.source: {data.source} is not a folder. Give --data a folder of images, "
+            f"or one of: {', '.join(BUILT_IN_SOURCES)}."
         )
 
 

@@ -57,4 +57,6 @@ def _describe(finding: Mapping[str, Any]) -> str:
         return f"{key}: missing, and it is required."
     if not key or key in SECTIONS:
         return rule  # A rule over several settings names them itself.
+    if isinstance(finding["input"], list) and key.startswith(("train.", "model.")):
+        rule = "must be one value. To search, write {choices: [A, B]} or {low: A, high: B}"
     return f"{key}: {quote(finding['input'])} {rule}."

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from study.errors import InputError
+
 
 def read_number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -30,7 +32,7 @@ def absolute(path: str) -> str:
 
 def check_radius(key: str, radius: float, norm: str) -> None:
     if norm == "linf" and radius >= 1:
-        raise ValueError(
+        raise InputError(
             f"{key}: {radius:g} is too large for L∞, since pixels run from 0 to 1. "
             f"Did you mean {radius:g}/255?"
         )

@@ -119,10 +119,10 @@ def _identity(space: Space, materials: Materials) -> dict[str, Any]:
         del identity["train.epsilon"]  # It follows evaluate.epsilon, which is compared.
     splits = [materials.splits[size] for size in sorted(materials.splits)]
     identity |= {
-        "data.source (its classes)": materials.classes,
-        "data.source (its training images)": [s.train.fingerprint[:16] for s in splits],
-        "data.source (its validation images)": [s.val.fingerprint[:16] for s in splits],
-        "model.weights (their contents)": [
+        "data (the classes)": materials.classes,
+        "data (hash of the training images)": [s.train.fingerprint[:16] for s in splits],
+        "data (hash of the validation images)": [s.val.fingerprint[:16] for s in splits],
+        "model (hash of the starting weights)": [
             weights_hash(net, without=net.get_classifier())[:16]
             for (_, pretrained, file), net in materials.backbones.items()
             if pretrained or file

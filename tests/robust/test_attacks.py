@@ -66,3 +66,14 @@ def test_the_validation_attack_is_exact_on_a_linear_model(norm, classes, scale):
     radius = distance.quantile(0.5).item()
     standing = survives_margin_attack(model, images, labels, Ball(norm, radius))
     assert torch.equal(standing, distance > radius)
+
+
+def test_the_validation_attack_is_not_put_off_by_a_useless_first_step():
+    images, radius = interior_images(1), 0.1
+
+    def rippled(points):
+        """A full step lands one whole period away, where nothing has changed."""
+        margin = 0.5 + torch.sin(2 * torch.pi * (points - images) / radius).mean((1, 2, 3))
+        return torch.stack([margin, torch.zeros_like(margin)], 1)
+
+    assert not survives_margin_attack(rippled, images, torch.tensor([0]), Ball("linf", radius))

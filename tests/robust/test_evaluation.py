@@ -200,6 +200,7 @@ class TestResuming:
         (lambda x, y: (x * 255, y, 0.1), r"in \[0, 1\]"),
         (lambda x, y: (x[:0], y[:0], 0.1), "above 0"),
         (lambda x, y: (x, y + 5, 0.1), "labels go up to"),
+        (lambda x, y: (x[:, :, :5], y, 0.1), "cannot take"),
         (lambda x, y: (x, y, 8), "8/255"),
     ],
 )

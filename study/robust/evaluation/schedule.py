@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from study.data.splits import Split
-from study.errors import InputError
+from study.errors import InputError, cause
 from study.robust.evaluation.attacker import Attack, Batch, Status, Verdict
 from study.robust.evaluation.ensemble import PRESETS, passes
 from study.robust.evaluation.ledger import Ledger
@@ -61,7 +61,13 @@ class Evaluation:
     def _probe(self) -> tuple[np.ndarray, bool]:
         model = frozen_copy(self.model).cpu().float()
         images = to_images(self.sample[:2], torch.device("cpu"))
-        logits = model(images)
+        try:
+            logits = model(images)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(
+                f"The model cannot take images of C×H×W = {tuple(images.shape[1:])} "
+                f"({cause(error)})."
+            ) from None
         if logits.ndim != 2 or logits.shape[1] < max(2, self.split.labels.max() + 1):
             raise InputError(
                 f"The model returns {tuple(logits.shape[1:])} logits an image, but needs one for "

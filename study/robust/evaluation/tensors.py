@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from study.data.splits import Split
 from study.errors import InputError
+from study.robust.classifier import Classifier
 from study.robust.evaluation.schedule import Evaluation
 from study.robust.evaluation.summary import summarise
 from study.robust.evaluation.workers import local_workers
@@ -47,6 +48,9 @@ def evaluate_model(
         },
     )
     split = _as_split(torch.as_tensor(images).detach().cpu(), torch.as_tensor(labels).cpu())
+    if isinstance(model, Classifier) and (channels := images.shape[1]) != 3:
+        # Grey images would broadcast, and deny the attack two thirds of its freedom.
+        raise InputError(f"The model takes N×3×H×W images, but these have {channels} channels.")
     evaluation = Evaluation(
         model, split, settings, seed, Path(progress_dir) if progress_dir else None
     )
