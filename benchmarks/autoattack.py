@@ -23,12 +23,14 @@ def reference_survivors(
 def evaluate(folder: Path, limit: int, seed: int, *options: object) -> tuple[Measured, float]:
     with tempfile.TemporaryDirectory() as output:
         options += ("--limit", limit, "--seed", seed, "--output", output)
-        run = python("-m", "study.evaluate", folder, *options)
+        run = python("-m", "study.evaluate", folder, *options, sample_seconds=2)
         return run, json.loads(Path(output, "evaluation.json").read_bytes())["robust"]
 
 
 def reference(folder: Path, limit: int, seed: int) -> tuple[Measured, float]:
-    run = python("-m", "benchmarks.autoattack", "--reference", folder, limit, seed)
+    run = python(
+        "-m", "benchmarks.autoattack", "--reference", folder, limit, seed, sample_seconds=2
+    )
     return run, float(run.output.splitlines()[-1])
 
 

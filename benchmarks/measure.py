@@ -19,16 +19,18 @@ class Measured:
     output: str
 
 
-def python(*arguments: object) -> Measured:
+def python(*arguments: object, sample_seconds: float | None = None) -> Measured:
+    """Memory is sampled only on request, since reading it takes time from the command."""
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
-        while process.poll() is None:
+        while sample_seconds and process.poll() is None:
             with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
                 tree = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in tree))
-                process.wait(0.5)
+                process.wait(sample_seconds)
+        process.wait()
         seconds = time.perf_counter() - started
         output.seek(0)
         text = output.read()

@@ -71,9 +71,10 @@ def test_the_validation_attack_is_exact_on_a_linear_model(norm, classes, scale):
 def test_the_validation_attack_is_not_put_off_by_a_useless_first_step():
     images, radius = interior_images(1), 0.1
 
-    def rippled(points):
-        """A full step lands one whole period away, where nothing has changed."""
-        margin = 0.5 + torch.sin(2 * torch.pi * (points - images) / radius).mean((1, 2, 3))
+    def dipping(points):
+        """A full step jumps over the dip, to where the margin is as before."""
+        offsets = (points - images) / radius
+        margin = 0.5 + (offsets * (offsets + 1) * 4).mean((1, 2, 3))
         return torch.stack([margin, torch.zeros_like(margin)], 1)
 
-    assert not survives_margin_attack(rippled, images, torch.tensor([0]), Ball("linf", radius))
+    assert not survives_margin_attack(dipping, images, torch.tensor([0]), Ball("linf", radius))
