@@ -179,6 +179,11 @@ class Cluster(ExitStack):
         time.sleep(1)
         kill_tree(self.node)
 
+    def assert_nothing_is_left(self):
+        with suppress(AssertionError):
+            wait_until(lambda: not self.leftovers(), 45)
+        assert not (left := self.leftovers()), left
+
     def leftovers(self):
         """The actors and placement groups that are still on the cluster."""
         actors = "ray._private.state.actors().values()"

@@ -109,7 +109,7 @@ def inject(cluster, kills, seed=0, longest_pause=30):
     assert all(final[int(row["trial"])] | {"val_apgd": ""} == row for row in seen), "a row changed"
     assert_mirrored(folder, ENVIRONMENT["MLFLOW_TRACKING_URI"])
     assert_undisturbed(folder, read_space(str(space)))
-    wait_until(lambda: not cluster.leftovers(), 60)
+    cluster.assert_nothing_is_left()
     return begun
 
 

@@ -52,10 +52,14 @@ def kill_tree(process):
 
 
 def train_workers(*roots):
+    return ray_actors("RayTrainWorker", *roots)
+
+
+def ray_actors(kind, *roots):
     workers = []
     for process in (child for root in roots for child in descendants(root)):
         with suppress(psutil.NoSuchProcess):
-            if "".join(process.cmdline()).startswith("ray::RayTrainWorker"):
+            if "".join(process.cmdline()).startswith(f"ray::{kind}"):
                 workers.append(process)
     return workers
 

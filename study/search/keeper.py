@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -26,6 +27,15 @@ def _serve(config: dict[str, Any]) -> None:
     serve(config)
 
 
+def _without_cleaner(trainer: Any) -> Any:
+    """Ray Train's placement-group cleaner needs the dashboard. Without one it frees nothing, and
+    itself outlives a killed driver. The relay frees a lost crew's placement group instead."""
+    callbacks = trainer._create_default_callbacks()
+    kept = [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
+    trainer._create_default_callbacks = lambda: kept
+    return trainer
+
+
 @dataclass
 class Keeper:
     layout: Layout
@@ -39,13 +49,13 @@ class Keeper:
         while not ray.get(relay.is_closed.remote()):
             name = f"crew-{uuid.uuid4().hex[:12]}"
             try:
-                self._trainer(name).fit()
+                _without_cleaner(self._trainer(name)).fit()
                 return
             except Exception as error:  # Ray Train's own, or Ray's if its controller died.
                 errors = getattr(error, "worker_failures", {}).values()
                 reason = cause(next(iter(errors), error))
                 killed = any(word in str(error) for word in ("died", "killed", "preempt"))
-            had_joined = ray.get(relay.lose.remote(name, reason))
+            had_joined = ray.get(relay.disband.remote(name, reason))
             failed_starts = 0 if had_joined else failed_starts + 1
             if failed_starts >= (MOST_DEATHS_WHILE_STARTING if killed else MOST_FAILED_STARTS):
                 message = (

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import ray
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 MOST_DEATHS_ON_ONE_ORDER = 5
 # Long enough for Ray Train to notice all the crews that one event has killed.
@@ -43,17 +44,17 @@ class _Crew:
 class Relay:
     def __init__(self) -> None:
         self.crews: dict[str, _Crew] = {}
-        self.ever_joined: set[str] = set()
+        self.places: dict[str, PlacementGroup] = {}
         self.orders: dict[int, bytes] = {}
         self.closed: Failure | None = None
         self.changed = asyncio.Condition()
 
     # What workers call.
 
-    async def join(self, name: str, size: int, rank: int, node: str) -> None:
+    async def join(self, name: str, size: int, rank: int, node: str, place: PlacementGroup) -> None:
         crew = self.crews.setdefault(name, _Crew([asyncio.Queue() for _ in range(size)]))
         crew.nodes[rank] = node
-        self.ever_joined.add(name)
+        self.places[name] = place
         await self._announce()
 
     async def next_order(
@@ -67,16 +68,21 @@ class Relay:
             await self._announce()
         return await crew.inboxes[rank].get()
 
-    async def lose(self, name: str, reason: Failure | str) -> bool:
-        """Strike off a crew. True if any of its workers had joined."""
+    async def lose(self, name: str, reason: Failure | str) -> None:
         if crew := self.crews.pop(name, None):
             crew.lost = reason
             for inbox in crew.inboxes:
                 inbox.put_nowait(None)
             await self._announce()
-        return name in self.ever_joined
 
-    # What the driver and Tune's trials call.
+    # What the keeper, the driver and Tune's trials call.
+
+    async def disband(self, name: str, reason: str) -> bool:
+        """Free the resources of a crew whose run has ended. True if its workers had joined."""
+        await self.lose(name, reason)
+        if place := self.places.pop(name, None):
+            remove_placement_group(place)
+        return place is not None
 
     async def book(self, trial: int, order: bytes) -> None:
         self.orders[trial] = order

@@ -32,7 +32,8 @@ def serve(config: dict[str, Any]) -> None:
         ray.get(relay.close.remote(Failure("input", str(error))))
         return
     team.sum(torch.zeros(1))  # Workers that cannot talk should fail here, and not fail trials.
-    ray.get(relay.join.remote(crew, team.size, team.rank, ray.get_runtime_context().get_node_id()))
+    node, place = ray.get_runtime_context().get_node_id(), ray.util.get_current_placement_group()
+    ray.get(relay.join.remote(crew, team.size, team.rank, node, place))
     gc.freeze()  # What is loaded by now stays, so no later collection needs to look at it.
 
     result: bytes | Failure | None = None

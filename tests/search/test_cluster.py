@@ -18,7 +18,6 @@ from tests.processes import (
     kill_tree,
     rows,
     train_workers,
-    wait_until,
 )
 
 pytestmark = pytest.mark.skipif(
@@ -135,7 +134,7 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
             assert "Waiting for nodes" in run.output
             run.process.terminate()
             run.ends(143)
-        wait_until(lambda: not cluster.leftovers(), 60)
+        cluster.assert_nothing_is_left()
 
 
 def test_a_full_disk_damages_nothing(tmp_path):

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 import torch
 
@@ -13,6 +14,7 @@ from study.search.crews import hire
 from study.search.orders import Workbench
 from study.settings.schema import SearchSettings
 from tests.helpers import small_space, write_images
+from tests.processes import ray_actors, wait_until
 
 
 def process_id(bench, team):
@@ -22,6 +24,15 @@ def process_id(bench, team):
 def ask_for_a_petabyte(bench, team):
     bench.held_for = bench.held = "half a trial"
     return torch.empty(2**50, dtype=torch.uint8)
+
+
+def test_a_crew_is_replaced_when_its_controller_dies():
+    with hire(SearchSettings(gpus_per_worker=0), Workbench(), 1, print) as crews:
+        before = crews.submit(process_id, list).result(120)
+        (controller,) = ray_actors("TrainController", psutil.Process())
+        controller.kill()
+        wait_until(lambda: not psutil.pid_exists(before[0]))
+        assert crews.submit(process_id, list).result(120) != before
 
 
 def test_running_out_of_memory_leaves_the_worker_clean():
