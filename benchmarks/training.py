@@ -187,7 +187,7 @@ def trh_overhead(loss: str, pairs: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=5, help="to time each side in a round")
     parser.add_argument("--loss", choices=["at", "trades"])
     parser.add_argument("--side", choices=SIDES, help="time only this side, in this process")
