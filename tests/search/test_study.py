@@ -143,10 +143,11 @@ def test_a_study_survives_every_way_of_being_stopped(tmp_path):
         run.process.kill()
         run.ends(-signal.SIGKILL)
     with Launch(*arguments, cwd=tmp_path, env=dead_server) as run:
+        run.until(lambda: "Folder" in run.output)
+        assert "in use by process" in command("run", *arguments, cwd=tmp_path, status=2).stderr
         advance(run)
         for worker in train_workers(run.process):
             worker.kill()
-        assert "in use by process" in command("run", *arguments, cwd=tmp_path, status=2).stderr
         advance(run)
         run.process.send_signal(signal.SIGINT)
         run.ends(130)
