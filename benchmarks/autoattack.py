@@ -61,7 +61,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar", type=Path, help="CIFAR-10 as a folder of images")
     parser.add_argument("--cache", type=Path, default=Path("studies/benchmark-models"))
-    parser.add_argument("--rounds", type=int, default=2, help="each with a seed of its own")
+    parser.add_argument("--rounds", type=int, default=1, help="each with a seed of its own")
     parser.add_argument("--reference", nargs=3, metavar=("MODEL", "LIMIT", "SEED"))
     arguments = parser.parse_args()
     if arguments.reference:

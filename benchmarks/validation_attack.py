@@ -38,7 +38,7 @@ def measure(folder: Path, limit: int) -> tuple[float, ...]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, default=Path("studies/benchmark-models"))
-    parser.add_argument("--limit", type=int, default=80)
+    parser.add_argument("--limit", type=int, default=60)
     arguments = parser.parse_args()
     header("σ", "ε", "Reference", "Validation attack", "PGD-10", "Cost")
     results = []
