@@ -16,6 +16,8 @@ from study.store.record import Record
 
 SMALL_TRIALS = {
     "train.epochs": 2,
+    "train.epsilon": "{low: 0.01, high: 0.03}",
+    "evaluate.epsilon": 0.02,
     "data.train_limit": 160,
     "data.val_limit": 30,
     "search.prune": False,
@@ -42,8 +44,6 @@ def watch(folder: Path, trials: int) -> list[tuple[float, list[int], int]]:
             disk = sum(path.stat().st_size for path in folder.glob("checkpoints/*/*.pt"))
             samples.append((time.time(), [worker.memory_info().rss for worker in workers], disk))
         time.sleep(1)
-    if driver.returncode:
-        raise SystemExit("The study failed.")
     return samples
 
 
@@ -54,6 +54,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         samples = watch(Path(scratch), count)
         ended = sorted(Record(Path(scratch, "trials.journal")).trials, key=lambda t: t.ended)
+    if sum(trial.state == "complete" for trial in ended) < count:
+        raise SystemExit("Not every trial completed.")
     header("Trials", "Worker time a trial, s", "Of which overhead", "Worker MiB", "Checkpoints MiB")
     # From the end of the first few, which wait for Ray to start.
     for first in range(0, count, count // 4):
