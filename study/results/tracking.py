@@ -43,6 +43,7 @@ class Mirror:
         self.shown_uri = re.sub(r"(?s)^(\w[\w+]*://)?.*@|\?.*", lambda m: m[1] or "", self.uri)
         self.folder, self.say = folder, say
         self.problem: str | None = None
+        self._warned = False
         self._connect = lambda: Runs(self.uri, folder)
         self._trials = list(folder.record.trials)
         self._summary: dict[str, Any] | None = None
@@ -56,6 +57,10 @@ class Mirror:
 
     def update(self, summary: dict[str, Any] | None = None) -> None:
         self._trials, self._summary = list(self.folder.record.trials), summary
+        # Said here, since the thread's own words would be dropped while Ray starts.
+        if self.problem and not self._warned:
+            self.say(f"MLflow at {self.shown_uri} is unavailable. It will catch up later.")
+        self._warned = bool(self.problem)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
@@ -97,8 +102,6 @@ class Mirror:
                 runs.sync(self._trials, self._summary, state)
                 self.problem, self._caught_up = None, last
             except Exception as error:  # Whatever is wrong with MLflow, the study goes on.
-                if not self.problem and not last:
-                    self.say(f"MLflow at {self.shown_uri} is unavailable. It will catch up later.")
                 runs, self._reachable, self.problem = None, False, self._scrub(error)
             if last:
                 return
