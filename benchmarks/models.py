@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.measure import overrides, python
-from study.data.splits import Dataset
+from study.data.dataset import Dataset
 from study.robust.hardware import best_device, to_device, to_images
 from study.robust.model_folder import load_model, read_card
 from study.settings.schema import DataSettings

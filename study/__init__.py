@@ -9,8 +9,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "load_model": "study.robust.model_folder",
     "evaluate_model": "study.robust.evaluation.tensors",
+    "run_study": "study.api",
+    "load_trials": "study.api",
+    "classify": "study.robust.inference",
+    "export_onnx": "study.robust.onnx_export",
 }
-__all__ = ["evaluate_model", "load_model"]
+__all__ = ["classify", "evaluate_model", "export_onnx", "load_model", "load_trials", "run_study"]
 
 
 def __getattr__(name: str) -> Any:

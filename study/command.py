@@ -10,8 +10,10 @@ from types import FrameType
 from typing import NoReturn
 
 from study.errors import InputError, StudyError, cause
+from study.files import file_name
 from study.settings.reader import bundled_spaces
 from study.settings.reference import help_text
+from study.settings.space import Space
 from study.settings.values import absolute
 
 
@@ -27,7 +29,7 @@ def space_parser(command: str, description: str) -> argparse.ArgumentParser:
         required=True,
         help=f"a YAML file, or a bundled space: {', '.join(bundled_spaces())}",
     )
-    parser.add_argument("--data", metavar="SOURCE", help="`digits`, or a folder of images")
+    parser.add_argument("--data", metavar="SOURCE", help="a folder of images, a CSV file or a name")
     parser.add_argument(
         "--set",
         action="append",
@@ -45,6 +47,10 @@ def output_folder(path: str | Path) -> Path:
     if not existing.is_dir():
         raise InputError(f"--output: {existing} is a file, not a folder.")
     return folder
+
+
+def study_folder(path: str | Path | None, space: Space) -> Path:
+    return output_folder(path or Path("studies", file_name(space.base.name)))
 
 
 def finish(main: Callable[[], None], when_stopped: str = "") -> NoReturn:

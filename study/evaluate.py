@@ -1,7 +1,6 @@
 """`python -m study.evaluate`: attack a model on the test split."""
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +25,8 @@ def _parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", nargs="?", help="a model folder, or a timm name with --weights")
-    add("--data", metavar="SOURCE", help="`digits` or a folder (default: the model folder's)")
+    add("--data", metavar="SOURCE", help="a folder, CSV file or name (default: the model folder's)")
+    add("--data-root", metavar="DIR", help="a folder that has the named data set's files")
     add(
         "--epsilon",
         metavar="E",
@@ -45,6 +45,7 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument_group("someone else's timm classifier").add_argument
     add("--weights", metavar="FILE", help="safetensors, or a PyTorch file of plain tensors")
     add("--image-size", metavar="N", help="default: a ViT's by its weights, or else the images'")
+    add("--resize", help="whole (default), or center_crop as usual for ImageNet")
     add("--mean", nargs=3, metavar=("R", "G", "B"), help="default: timm's for that name")
     add("--std", nargs=3, metavar=("R", "G", "B"), help="default: timm's for that name")
     arguments = parser.parse_args()
@@ -87,7 +88,8 @@ def _settings(
     if radii == [None]:
         raise InputError(f"--epsilon is needed: the model records no radius for the {norm} norm.")
     check_radius("--epsilon", max(radii), norm)
-    source = validate_section(DataSettings, data | {"source": arguments.data or data["source"]})
+    given = {"source": arguments.data, "root": arguments.data_root, "resize": arguments.resize}
+    source = validate_section(DataSettings, data | {k: v for k, v in given.items() if v})
     check_source(source)
     return source, validate_section(EvaluateSettings, values)
 
@@ -99,17 +101,19 @@ def main() -> None:
         raise InputError(
             f"{folder} is not a model folder. For a timm model of that name, add --weights FILE."
         )
-    if folder and (arguments.image_size or arguments.mean or arguments.std):
-        raise InputError("--image-size, --mean and --std go with --weights. A folder has its own.")
+    if folder and (arguments.image_size or arguments.resize or arguments.mean or arguments.std):
+        raise InputError(
+            "--image-size, --resize, --mean and --std go with --weights. A folder has its own."
+        )
     _evaluate(arguments, folder, output_folder(arguments.output or folder or "evaluation"))
 
 
 def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) -> None:
     # These bring in torch, which --help and bad arguments need not wait for.
-    from study.data.splits import Dataset
+    from study.data.dataset import Dataset
     from study.results.console import progress, say
     from study.results.evaluation_files import show_evaluation, write_evaluation
-    from study.results.plan import describe_architecture
+    from study.results.plan import describe_architecture, extra_data_note
     from study.robust import hardware
     from study.robust.evaluation.ensemble import TITLES
     from study.robust.evaluation.schedule import Evaluation
@@ -117,6 +121,7 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     from study.robust.evaluation.workers import local_workers
     from study.robust.foreign_model import Preprocessing, foreign_model
     from study.robust.model_folder import load_model, read_card
+    from study.search import cluster_address
 
     hardware.keep_freed_memory()
     card = read_card(folder) if folder else {}
@@ -138,14 +143,18 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         total = len(dataset.source.splits["train"])
         say(f"            It has no test/ folder, so they are held out from its {total:,} images.")
 
-    on_ray = os.environ.get("RAY_ADDRESS", "") not in ("", "local")
-    workers = partial(_cluster_workers if on_ray else local_workers, count=arguments.workers)
+    open_workers = _cluster_workers if cluster_address() else local_workers
+    workers = partial(open_workers, count=arguments.workers)
     evaluation = Evaluation(model, split, settings, seed, output)
     with progress(TITLES[settings.preset]) as update:
         evaluation.run(workers, update)
     result = summarise(evaluation, model.classes)
+    if card:
+        result["extra_training_images"] = card["data"]["images"].get("extra", 0)
     write_evaluation(output, evaluation, result, model.classes)
     show_evaluation(result)
+    if note := card and extra_data_note(card["data"]):
+        say(f"  {note}")
     say(f"Written to {output / 'evaluation.json'}")
 
 

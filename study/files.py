@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 PARTIAL = ".partial"
+
+
+def file_name(text: str) -> str:
+    """A user's text as one safe part of a path."""
+    return re.sub(r"[^\w-]+", "_", text)[:60]
 
 
 @contextmanager

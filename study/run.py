@@ -1,9 +1,8 @@
 """`python -m study.run`: search, track and score a whole study."""
 
 import json
-import re
 
-from study.command import finish, output_folder, space_parser
+from study.command import finish, space_parser, study_folder
 from study.settings.reader import read_space
 
 
@@ -21,19 +20,28 @@ def main() -> None:
     instead.add_argument(
         "--estimate", action="store_true", help="time a few steps, print the study's cost, and stop"
     )
+    instead.add_argument(
+        "--gather",
+        action="store_true",
+        help="download the weights and the data set to the cache, check the images, and stop",
+    )
     arguments = parser.parse_args()
     space = read_space(arguments.space, arguments.set, arguments.data)
 
     # The imports below bring in torch and Ray, which the answers above need not wait for.
     if arguments.dry_run:
         print(json.dumps(space.resolved(), indent=2))
+    elif arguments.gather:
+        from study.results.plan import show_plan
+        from study.robust.materials import Materials
+
+        show_plan(space, Materials.gather(space))
     elif arguments.estimate:
         from study.search.estimate import estimate
 
         estimate(space)
     else:
-        folder_name = re.sub(r"[^\w-]+", "_", space.base.name)[:60]
-        output = output_folder(arguments.output or f"studies/{folder_name}")
+        output = study_folder(arguments.output, space)
         from study.search.driver import run_study
 
         run_study(space, output)

@@ -24,6 +24,7 @@ def _train(space: Space, output: Path) -> None:
     from study.results.console import progress, say
     from study.results.plan import show_plan
     from study.robust import hardware
+    from study.robust.epochs import robustness_collapse
     from study.robust.materials import Materials
     from study.robust.model_folder import save_model
     from study.robust.team import Team
@@ -46,14 +47,19 @@ def _train(space: Space, output: Path) -> None:
                 f"{epoch.weight_term:.3f} + TrH {epoch.trh_term:.3f}  "
                 f"clean {epoch.val_clean:6.1%}  robust {epoch.val_robust:6.1%}  "
                 f"{epoch.images_per_second:,.0f} images/s"
+                + ("" if (gap := epoch.generalisation_gap) is None else f"  gap {gap:+.1%}")
             )
+            if collapse := robustness_collapse(trainer.history[-2:]):
+                say(f"{collapse} The best so far, epoch {trainer.best.epoch}, is kept.")
             if trainer.best is epoch:  # Saved at once, so that a later failure cannot take it.
-                save_model(model, output, settings, data.carving, validation=asdict(epoch))
+                save_model(model, output, settings, data, validation=asdict(epoch))
 
+    for layer, (trace, error) in trainer.history[-1].layer_trh.items():
+        say(f"TrH of {layer:<14}{trace:12,.1f} ± {error:,.1f}")
     best = trainer.best
     model.load_state_dict(trainer.best_weights)
     history = [asdict(epoch) for epoch in trainer.history]
-    save_model(model, output, settings, data.carving, validation=asdict(best), history=history)
+    save_model(model, output, settings, data, validation=asdict(best), history=history)
     say(
         f"Saved epoch {best.epoch} to {output}: {best.val_clean:.1%} clean and "
         f"{best.val_robust:.1%} robust on validation."

@@ -14,8 +14,6 @@ import torch
 
 from study.robust.materials import Materials
 from study.robust.team import Team
-from study.robust.training import Trainer
-from study.search.policy import settings_of
 from study.settings.reader import read_space
 from study.store.record import Record
 from tests.cluster import ENVIRONMENT, Cluster
@@ -47,10 +45,7 @@ def assert_undisturbed(folder, space):
     torch.set_num_threads(1)
     try:
         for trial in Record(folder / "trials.journal").trials:
-            settings = settings_of(trial, space)
-            trainer = Trainer(
-                materials.new_model(settings), materials.data(settings), settings, Team(CPU)
-            )
+            trainer = materials.new_trainer(trial.settings(space), Team(CPU))
             for epoch in trial.history:
                 trainer.advance()
                 for name in ("robust_loss", "weight_term", "trh", "val_robust"):

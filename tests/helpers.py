@@ -6,13 +6,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
+from study.data.dataset import Dataset
+from study.robust.epochs import Epoch
 from study.robust.materials import Materials
 from study.robust.team import Team
-from study.robust.training import Trainer
-from study.settings.schema import nest
+from study.settings.schema import DataSettings, nest
 from study.settings.space import Space
 
 ROOT = Path(__file__).parents[1]
@@ -35,7 +37,16 @@ SMALL = {
     "evaluate.epsilon": 0.05,
     "evaluate.limit": 20,
     "evaluate.preset": "apgd",
+    "evaluate.ordinary": False,
 }
+
+
+# For what takes too long for every change. docs/architecture.md lists them.
+LONG = pytest.mark.skipif(not os.environ.get("STUDY_LONG_TESTS"), reason="needs STUDY_LONG_TESTS=1")
+
+
+def load_splits(source, size=8, **settings):
+    return Dataset(DataSettings(source=str(source), **settings)).splits(size)
 
 
 def small_space(changes=None):
@@ -44,10 +55,14 @@ def small_space(changes=None):
 
 def small_trainer(changes=None, team=None):
     space = small_space(changes)
-    materials, settings = Materials.gather(space), space.base
-    return Trainer(
-        materials.new_model(settings), materials.data(settings), settings, team or Team(CPU)
-    )
+    return Materials.gather(space).new_trainer(space.base, team or Team(CPU))
+
+
+def curve(robust, clean=0.9, seconds=1.0):
+    return [
+        Epoch(n, 1, 0, 0, 1, clean, value, clean, value, False, 1, seconds)
+        for n, value in enumerate(robust, 1)
+    ]
 
 
 def write_space(folder, changes=None):
@@ -58,7 +73,7 @@ def write_space(folder, changes=None):
 
 def write_images(folder, counts, size=8):
     """A class folder for each entry. Each class has its own brightness."""
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(list(folder.name.encode()))
     for index, (name, count) in enumerate(counts.items()):
         (folder / name).mkdir(parents=True, exist_ok=True)
         for number in range(count):

@@ -138,5 +138,10 @@ def assert_mirrored(folder, uri):
         "FINISHED",
         result["robust"],
     )
-    artifacts = {file.path for file in client.list_artifacts(parent.info.run_id, "best")}
-    assert artifacts == {"best/model.json", "best/model.safetensors"}
+    artifacts = {file.path for file in client.list_artifacts(parent.info.run_id)}
+    assert artifacts >= {"report.html", "settings.json", "summary.json", "trials.csv"}
+    assert parent.data.tags["data_sha256.test"] == result["data_sha256"]
+    models = client.search_logged_models([experiment], f"tags.study_run = '{parent.info.run_id}'")
+    (winner,) = (m for m in models if m.tags["weights_sha256"] == result["weights_sha256"])
+    assert winner.status == "READY"
+    return winner

@@ -1,26 +1,49 @@
-"""Decodes image files into the picture that a person sees."""
+"""Decodes images into the picture that a person sees."""
 
+import math
 import os
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from study.errors import InputError, cause
+from study.settings.schema import Resize
 
 MAX_PIXELS = 80_000_000
+CROP_SHARE = 0.875
+MOST_THREADS = 16
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+# Pillow only warns of what is refused here, and nobody reads a warning from a thread.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(path: str, size: int) -> np.ndarray:
-    """The whole image, upright and in RGB, as 3 × size × size bytes."""
+def decode(path: str, size: int, resize: Resize = "whole") -> np.ndarray:
+    """The image, upright and in RGB, as 3 × size × size bytes."""
     with Image.open(path) as file:
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"{file.width}×{file.height} is over {MAX_PIXELS:,} pixels")
+        # A JPEG can be decoded at a fraction of its size, for a fraction of the time.
+        file.draft(None, (4 * size, 4 * size))
         ImageOps.exif_transpose(file, in_place=True)
-        image = _rgb(file).resize((size, size), Image.Resampling.BICUBIC)
+        return _fit(_rgb(file), size, resize)
+
+
+def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
+    if resize == "whole":
+        image = image.resize((size, size), Image.Resampling.BICUBIC)
+    else:
+        # torchvision's Resize and CenterCrop, without scaling the part that is cut off.
+        shorter = math.floor(size / CROP_SHARE)
+        scaled = [int(shorter * side / min(image.size)) for side in image.size]
+        x, y = (side / new for side, new in zip(image.size, scaled, strict=True))
+        left, top = (round((side - size) / 2) for side in scaled)
+        box = (left * x, top * y, (left + size) * x, (top + size) * y)
+        image = image.resize((size, size), Image.Resampling.BICUBIC, box)
     return np.asarray(image).transpose(2, 0, 1)
 
 
@@ -36,16 +59,20 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def usual_side(paths: Sequence[str]) -> int:
-    """The median longer side of an even sample of the files."""
-    sides = []
+def sample_sizes(paths: Sequence[str]) -> list[tuple[int, int]]:
+    """The width and height of an even sample of the files."""
+    sizes = []
     for path in paths[:: max(1, len(paths) // 200)]:
         try:
             with Image.open(path) as image:
-                sides.append(max(image.size))
+                sizes.append(image.size)
         except _UNREADABLE:
             continue  # Decoding names every unreadable file at once.
-    return int(np.median(sides or [224]))
+    return sizes
+
+
+def usual_side(sizes: list[tuple[int, int]]) -> int:
+    return int(np.median([max(size) for size in sizes] or [224]))
 
 
 class UnreadableImages(InputError):
@@ -59,28 +86,45 @@ class UnreadableImages(InputError):
 
 
 @dataclass(frozen=True)
-class ImageFiles:
-    """Files that are indexed like an array of images, and decoded when asked for."""
+class LazyImages:
+    """Indexed like an array of images, but decoded and resized only when asked for."""
 
-    paths: Sequence[str]
+    originals: Any
+    """An array of paths, or of N×H×W×3 bytes."""
     size: int
+    resize: Resize
+
+    def select(self, rows: np.ndarray) -> "LazyImages":
+        return replace(self, originals=self.originals[rows])
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        originals = self.originals[indices]
+        if originals.shape[1:3] == (self.size, self.size) and self.resize == "whole":
+            return np.ascontiguousarray(originals.transpose(0, 3, 1, 2))
         pixels = np.empty((len(indices), 3, self.size, self.size), np.uint8)
         problems = []
 
         def fill(rows: np.ndarray) -> None:
             for row in rows:
-                path = self.paths[indices[row]]
                 try:
-                    pixels[row] = decode(path, self.size)
+                    pixels[row] = self._read(originals[row])
                 except _UNREADABLE as error:
-                    problems.append(f"{path} ({cause(error)})")
+                    problems.append(f"{originals[row]} ({cause(error)})")
 
-        # Tiny images spend their time in Python, where threads only get in each other's way.
-        threads = 1 if self.size <= 64 else min(8, os.cpu_count() or 1)
+        threads = min(MOST_THREADS, os.cpu_count() or 1) if self._gains_from_threads else 1
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, np.array_split(np.arange(len(indices)), threads)))
         if problems:
             raise UnreadableImages(sorted(problems))
         return pixels
+
+    def _read(self, original: str | np.ndarray) -> np.ndarray:
+        if isinstance(original, str):
+            return decode(original, self.size, self.resize)
+        return _fit(Image.fromarray(original), self.size, self.resize)
+
+    @property
+    def _gains_from_threads(self) -> bool:
+        """Tiny images spend their time in Python, where threads only get in each other's way."""
+        first = self.originals[0]
+        return self.size > 64 or (isinstance(first, str) and usual_side(sample_sizes([first])) > 64)

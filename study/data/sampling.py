@@ -1,5 +1,6 @@
 """Seeded samples that keep the classes' proportions."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,3 +23,16 @@ def stratified(
     allowed = place < size - spare
     order, turn = order[allowed], turn[allowed]
     return np.sort(order[np.lexsort((np.argsort(shuffled)[order], turn))][:count])
+
+
+def stratified_groups(
+    classes: Sequence[str], groups: Sequence[str], count: int, seed: int, spare: int
+) -> np.ndarray:
+    """The indices of about `count` images, in whole groups. A group counts as its rarest class."""
+    sizes, rarest = Counter(classes), dict[str, str]()
+    for name, group in zip(classes, groups, strict=True):
+        rarest[group] = min(name, rarest.get(group, name), key=lambda each: (sizes[each], each))
+    names, kinds = list(rarest), list(rarest.values())
+    wanted = max(round(count * len(names) / len(groups)), len(set(kinds)))
+    taken = {names[index] for index in stratified(kinds, wanted, seed, spare)}
+    return np.flatnonzero([group in taken for group in groups])

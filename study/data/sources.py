@@ -1,25 +1,16 @@
-"""Lists what a source holds, without decoding it."""
+"""What a source holds, before any image is decoded."""
 
 import os
-import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from study.errors import InputError
-
-SPLIT_FOLDERS = {
+SPLIT_NAMES = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-IMAGE_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in "avif bmp gif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
-)
-_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -28,12 +19,19 @@ class Listing:
 
     names: list[str]
     classes: list[str]
+    groups: list[str] | None = None
+    """Images of one group, such as a patient, stay in one split."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def select(self, indices: np.ndarray) -> "Listing":
-        return Listing([self.names[i] for i in indices], [self.classes[i] for i in indices])
+        rows = indices.tolist()
+        return Listing(
+            [self.names[row] for row in rows],
+            [self.classes[row] for row in rows],
+            self.groups and [self.groups[row] for row in rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -41,82 +39,18 @@ class Source:
     splits: dict[str, Listing]
     """The splits that the source comes with."""
     folder: Path | None = None
-    """Names are paths below this folder..."""
+    """Names are paths from this folder..."""
     pixels: np.ndarray | None = None
-    """...or else row numbers of this array."""
+    """...or else row numbers of this array of N×H×W×3 bytes."""
+    classes: list[str] | None = None
+    """Their order, if the source has one of its own."""
     passed_over: tuple[str, ...] = ()
     is_flat: bool = False
-    """Whether the folder holds its classes directly."""
+    """Whether the source names no splits."""
 
-
-def open_source(source: str) -> Source:
-    return _digits() if source == "digits" else _folder(Path(source))
-
-
-def _digits() -> Source:
-    from sklearn.datasets import load_digits  # A second that folders need not wait for.
-
-    digits = load_digits()
-    grey = (digits.images * (255 / 16)).round().astype(np.uint8)
-    listing = Listing([str(row) for row in range(len(grey))], [str(y) for y in digits.target])
-    return Source({"train": listing}, pixels=np.repeat(grey[:, None], 3, axis=1))
-
-
-def _folder(root: Path) -> Source:
-    folders = [entry.name for entry in _entries(root) if entry.is_dir()]
-    found = {}
-    for split, spellings in SPLIT_FOLDERS.items():
-        matches = [name for name in folders if name.lower() in spellings]
-        if len(matches) > 1:
-            raise InputError(f"{root} has both {' and '.join(matches)}. Keep one {split} folder.")
-        if matches:
-            found[split] = matches[0]
-    others = [name for name in folders if name not in found.values()]
-    if found and others and "train" not in found:
-        raise InputError(
-            f"{root} has {', '.join(found.values())} beside {', '.join(others[:5])}, and no train "
-            "folder. Use train/<class>/ with val/ and test/ beside it, or only <class>/ folders."
-        )
-    passed_over = [f"{name}/" for name in others] if found else []
-    splits = {
-        split: _list_classes(root, name, passed_over)
-        for split, name in (found or {"train": ""}).items()
-    }
-    return Source(splits, folder=root, passed_over=tuple(passed_over), is_flat=not found)
-
-
-def _list_classes(root: Path, split: str, passed_over: list[str]) -> Listing:
-    names, classes = [], []
-    start = len(str(root / "x")) - 1
-    for entry in _entries(root / split):
-        for path in _files_below(entry, ()):
-            name = path[start:].replace(os.sep, "/")
-            if entry.is_dir() and name.lower().endswith(IMAGE_SUFFIXES):
-                names.append(name)
-                # macOS spells accented names decomposed, and other systems composed.
-                classes.append(unicodedata.normalize("NFC", entry.name))
-            else:
-                passed_over.append(name)
-    if not names:
-        raise InputError(
-            f"{root / split} holds no images in class folders. "
-            f"Expected files such as {root / split / 'cat' / '1.jpg'}."
-        )
-    return Listing(names, classes)
-
-
-def _files_below(entry: os.DirEntry[str], parents: tuple[str, ...]) -> Iterator[str]:
-    if not entry.is_dir():
-        yield entry.path
-    elif (real := os.path.realpath(entry.path)) not in parents:  # A link may lead back up.
-        for child in _entries(Path(entry.path)):
-            yield from _files_below(child, (*parents, real))
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            kept = [e for e in entries if not e.name.startswith(".") and e.name not in _LITTER]
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
-    return sorted(kept, key=lambda entry: entry.name)
+    def originals(self, listing: Listing) -> np.ndarray:
+        """The listed images' pixels, or their paths."""
+        if self.pixels is not None:
+            return self.pixels[[int(name) for name in listing.names]]
+        folder = str(self.folder)
+        return np.array([os.path.join(folder, name) for name in listing.names], object)  # noqa: PTH118 (many times faster)

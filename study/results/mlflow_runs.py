@@ -1,5 +1,6 @@
 """Brings MLflow's runs up to date with the study folder, from whatever state they are in."""
 
+import hashlib
 import json
 import time
 from dataclasses import dataclass, field
@@ -8,7 +9,8 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from study.results.tables import params_of, trial_row
+from study.results.mlflow_model import log_winner
+from study.results.tables import param_keys, params_of, trial_row
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
 
@@ -21,6 +23,11 @@ STATUSES = {
     "interrupted": "KILLED",
 }
 _MOST_METRICS_IN_A_CALL = 800
+_ARTIFACTS = (
+    *("report.html", "summary.json", "trials.csv", "evaluation/evaluation.json"),
+    *("comparison.csv", "comparison.md", "comparison.tex"),
+)
+_COSTS = ("clean_given_up", "robust_gained")
 
 
 @dataclass
@@ -50,6 +57,7 @@ class Runs:
         }
         self._synced: dict[int, tuple[Trial, str]] = {}
         self.parent = self._run("study", name, {}, time.time())
+        self._has_settings = False
 
     def _existing(self) -> list[Run]:
         runs: list[Run] = []
@@ -67,32 +75,41 @@ class Runs:
             if self._synced.get(trial.number) != (trial, shown):
                 self._sync_trial(trial, shown)
                 self._synced[trial.number] = trial, shown
+        if not self._has_settings:
+            self.client.log_dict(self.parent.id, self.space.resolved(), "settings.json")
+            self._has_settings = True
         if summary:
-            self._sync_result(summary, len(trials))
+            self._sync_result(summary)
         # Tags, since these may change between launches, and MLflow's parameters may not.
-        tags = {"state": state, "space": json.dumps(self.space.resolved())[:5000]}
+        versions, data = (self.folder.provenance[key] for key in ("versions", "data"))
+        tags = {"state": state} | {f"version.{name}": text for name, text in versions.items()}
+        tags |= {f"data_sha256.{split}": digest for split, digest in data["sha256"].items()}
         self._write(self.parent, tags, [], {})
         self._set_status(self.parent, state, None)
 
     def _sync_trial(self, trial: Trial, state: str) -> None:
         links = {"trial": str(trial.number), "mlflow.parentRunId": self.parent.id}
-        run = self._run(str(trial.number), f"trial {trial.number}", links, trial.started)
+        name = f"trial {trial.number} {trial.arm}".strip()
+        run = self._run(str(trial.number), name, links, trial.started)
         params = {}
         if "state" not in run.tags:
-            fixed = {k: v for k, v in self.space.fixed.items() if not k.startswith("search.")}
-            params = fixed | params_of(trial, self.space)
+            fixed = self.space.variants[trial.arm].fixed
+            shown = ("seed", "data.", "model.", "train.", "evaluate.")
+            hidden = {"seeds", *param_keys(self.space)}
+            params = {k: v for k, v in fixed.items() if k.startswith(shown) and k not in hidden}
+            params |= params_of(trial, self.space)
         metrics = []
         for epoch in trial.history[int(run.tags.get("epochs", 0)) :]:
             # A time that follows from the record, so MLflow drops a point that is sent twice.
             at = _millis(trial.started + sum(e.seconds for e in trial.history[: epoch.epoch]))
-            values = {key: value for key, value in vars(epoch).items() if key != "epoch"}
-            metrics += [Metric(key, float(value), at, epoch.epoch) for key, value in values.items()]
+            metrics += [Metric(key, v, at, epoch.epoch) for key, v in epoch.metrics().items()]
         if trial.ended and run.tags.get("state") != state and state != "failed":
             row = trial_row(trial, self.space)
             scores = {"best_epoch": row["best_epoch"]}
             scores |= {f"best_{key}": row[key] for key in ("val_clean", "val_robust")}
             metrics += [Metric(k, v, _millis(trial.ended), 0) for k, v in scores.items()]
         tags = {"state": state, "epochs": str(len(trial.history))}
+        tags["mlflow.runName"] = name if state in ("running", "complete") else f"{name} ({state})"
         if trial.error:
             tags["error"] = trial.error
         if trial.rescored is not None and "rescored" not in run.tags:
@@ -101,7 +118,7 @@ class Runs:
         self._write(run, tags, metrics, params)
         self._set_status(run, state, trial.ended)
 
-    def _sync_result(self, summary: dict[str, Any], trials: int) -> None:
+    def _sync_result(self, summary: dict[str, Any]) -> None:
         best, path = summary["best"], self.folder.path
         result = best["evaluation"]
         facts = {
@@ -111,16 +128,19 @@ class Runs:
         tags |= {
             f"best_{k}": str(v) for k, v in ({"trial": best["trial"]} | best["params"]).items()
         }
-        tags["trials"] = str(trials)
+        tags["summary_sha256"] = hashlib.sha256(json.dumps(summary).encode()).hexdigest()
         if tags.items() <= self.parent.tags.items():
             return
-        for name in ("summary.json", "trials.csv", "evaluation/evaluation.json"):
-            self.client.log_artifact(self.parent.id, str(path / name))
-        self.client.log_artifacts(self.parent.id, str(path / "best"), "best")
+        for name in _ARTIFACTS:
+            if (path / name).exists():
+                self.client.log_artifact(self.parent.id, str(path / name))
+        log_winner(self.client, self.experiment, self.parent.id, path / "best", result)
         # A study that is extended or scored again gets its new result at the next step.
         step = int(self.parent.tags.get("results", 0))
         at = _millis(max(trial.ended or 0 for trial in self.folder.record.trials))
         metrics = [Metric(f"test_{key}", result[key], at, step) for key in ("clean", "robust")]
+        cost = summary.get("ordinary") or {}
+        metrics += [Metric(key, cost[key], at, step) for key in _COSTS if key in cost]
         self._write(self.parent, tags | {"results": str(step + 1)}, metrics, {})
 
     def _run(self, key: str, name: str, tags: dict[str, str], started: float) -> _Known:

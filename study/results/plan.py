@@ -1,12 +1,21 @@
 """Says what is about to run."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from study.data.splits import Split, Splits
 from study.results.console import say
 from study.robust.classifier import Architecture
 from study.robust.materials import Materials
 from study.settings.ranges import Choices
+from study.settings.schema import DataSettings
 from study.settings.space import Space
 
 NORMS = {"linf": "L∞", "l2": "L2"}
+UNEVEN = 3
 
 
 def radius(epsilon: float) -> str:
@@ -24,24 +33,66 @@ def describe_architecture(architecture: Architecture) -> str:
     return text
 
 
+def extra_data_note(facts: dict[str, Any]) -> str | None:
+    """`facts` are a model folder's, of its data."""
+    count = facts["images"].get("extra")
+    return count and f"Trained with {count:,} extra images, so not comparable with results without."
+
+
 def show_plan(space: Space, materials: Materials) -> None:
-    base, data = space.base, materials.data(space.base)
-    names = ", ".join(data.classes[:10]) + (", ..." if len(data.classes) > 10 else "")
-    say(f"Data        {base.data.source}")
-    say(
-        f"Images      {len(data.train):,} training, {len(data.val):,} validation, "
-        f"{len(data.test):,} test"
-    )
-    say(f"Classes     {len(data.classes)}: {names}")
-    if skipped := materials.passed_over:
-        say(f"Passed over {len(skipped):,} (no class's image), such as {', '.join(skipped[:3])}")
+    base = space.base
+    _show_data(base.data, materials, materials.data(next(iter(space.variants.values())).base))
     for model in space.models():
         weights = model.weights or ("pretrained" if model.pretrained else "random weights")
         say(f"Model       {describe_architecture(materials.architecture(model))}, {weights}")
-    options = space.ranges.get("train.epsilon")
-    joiner = " or " if isinstance(options, Choices) else " to "
-    radii = joiner.join(map(radius, options.extremes if options else [base.train_epsilon]))
+    radii = "; ".join(dict.fromkeys(map(_training_radii, space.variants.values())))
     say(
         f"Threat      {NORMS[base.evaluate.norm]}, scored at ε = {radius(base.evaluate.epsilon)}, "
         f"trained at {radii}"
     )
+
+
+def _training_radii(space: Space) -> str:
+    options = space.ranges.get("train.epsilon")
+    joiner = " or " if isinstance(options, Choices) else " to "
+    return joiner.join(map(radius, options.extremes if options else [space.base.train_epsilon]))
+
+
+def _show_data(settings: DataSettings, materials: Materials, data: Splits) -> None:
+    say(f"Data        {settings.source}")
+    say(
+        f"Images      {len(data.train):,} training, {len(data.val):,} validation, "
+        f"{len(data.test):,} test"
+    )
+    if data.extra:
+        say(f"Extra       {len(data.extra):,} images, as {settings.extra_ratio:.0%} of each batch")
+    counts = _class_sizes(data.train, data)
+    listed = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
+    say(f"Classes     {len(listed)}, with their training images: {_some(listed, 10)}")
+    if counts.max() >= UNEVEN * counts.min() and not settings.balance:
+        say(
+            f"            They are uneven, from {counts.min():,} to {counts.max():,} images. "
+            "data.balance: true draws them equally often."
+        )
+    for name, split in (("training", data.train), ("validation", data.val), ("test", data.test)):
+        if absent := [data.classes[i] for i in np.flatnonzero(_class_sizes(split, data) == 0)]:
+            say(f"            No {name} image is of: {_some(absent, 10)}")
+    least, most = (pick(materials.sizes, key=math.prod) for pick in (min, max))
+    sizes = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (least, most)))
+    how = "resized whole" if settings.resize == "whole" else "cropped to the centre"
+    say(f"Sizes       {sizes}{' in a sample' * (least != most)}, {how}")
+    if skipped := materials.passed_over:
+        say(f"Passed over {len(skipped):,} (no class's image): {_some(skipped, 3)}")
+    for name, copies in data.duplicates.items():
+        say(
+            f"Duplicates  {len(copies):,} left out of {name}, being identical to held-out images: "
+            f"{_some(copies, 3)}"
+        )
+
+
+def _class_sizes(split: Split, data: Splits) -> np.ndarray:
+    return np.bincount(split.labels, minlength=len(data.classes))
+
+
+def _some(names: Sequence[str], count: int) -> str:
+    return ", ".join(names[:count]) + (", ..." if len(names) > count else "")

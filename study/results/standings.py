@@ -5,9 +5,12 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from study.results.comparison import cost_of_robustness, markdown
 from study.results.console import console, say
 from study.results.evaluation_files import show_evaluation
-from study.results.tables import param_keys, params_of
+from study.results.plan import extra_data_note
+from study.results.tables import brief, listed, param_labels, params_of, ranking
+from study.robust.epochs import robustness_collapse
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
 from study.store.trials import Trial, front
@@ -15,20 +18,18 @@ from study.store.trials import Trial, front
 MOST_ROWS = 20
 
 
-def _brief(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
-
-
-def _listed(params: dict[str, Any]) -> str:
-    return " ".join(f"{name}={_brief(value)}" for name, value in params.items())
-
-
 def show_search_plan(folder: StudyFolder, grid_size: int) -> None:
     search, trials = folder.space.base.search, folder.record.trials
-    sampler = f"grid of {grid_size} points" if search.sampler == "grid" else search.sampler
-    keys = ", ".join(map(label, folder.space.ranges)) or "nothing (one fixed setting)"
+    arms, sampler = folder.space.arms, str(search.sampler)
+    if sampler == "grid" and not arms:
+        sampler = f"grid of {grid_size} points"
+    each = " for each arm" * bool(arms)
+    keys = ", ".join(map(label, folder.space.varied)) or "nothing (one fixed setting)"
     hours = f" or {search.hours:g} hours" if search.hours else ""
-    say(f"Search      {keys}; {sampler}; up to {search.trials} trials{hours}")
+    say(f"Search      {keys}; {sampler}; up to {search.trials} trials{each}{hours}")
+    if arms:
+        seeds = ", ".join(map(str, folder.space.base.seeds))
+        say(f"Arms        {', '.join(arms)}; each one's winner is retrained on seeds {seeds}")
     ended = sum(trial.state != "running" for trial in trials)
     resumed = f", resumed: {ended} trials ended, {len(trials) - ended} under way" if trials else ""
     say(f"Folder      {folder.path}{resumed}")
@@ -40,27 +41,27 @@ def show_trial(trial: Trial, space: Space) -> None:
     else:
         result = f"clean {trial.best.val_clean:6.1%}  robust {trial.best.val_robust:6.1%}"
         result += "  collapsed" * trial.best.collapsed
-    say(f"Trial {trial.number:>3} {trial.state:<9} {result}  {_listed(params_of(trial, space))}")
+    own = {"arm": trial.arm} | {label(key): value for key, value in trial.point.items()}
+    params = listed(own if trial.arm else params_of(trial, space))
+    say(f"Trial {trial.number:>3} {trial.state:<9} {result}  {params}")
+    if trial.state != "failed" and (collapse := robustness_collapse(trial.history)):
+        say(f"          {collapse} Its best, epoch {trial.best.epoch}, is kept.")
 
 
 def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
     best, trials = summary["best"], folder.record.trials
 
-    def rank(trial: Trial) -> tuple[Any, ...]:
-        fit = trial.state == "complete" and not trial.best.collapsed
-        won = trial.number == best["trial"]
-        return won, fit, trial.rescored or 0, trial.best.val_robust
-
-    ranked = sorted((t for t in trials if t.state != "failed"), key=rank, reverse=True)
+    ranked = ranking([trial for trial in trials if trial.state != "failed"], best["trial"])
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
-    params = map(label, param_keys(folder.space))
+    # Arms vary too many settings for a terminal's width. The report has them all.
+    params = ["arm"] if folder.space.arms else param_labels(folder.space)
     for column in ("trial", "state", *params, "epochs", "clean", "robust", "APGD"):
         table.add_column(column, justify="right", overflow="fold")
     for trial in ranked[:MOST_ROWS]:
         table.add_row(
             str(trial.number),
             "collapsed" if trial.best.collapsed else trial.state,
-            *map(_brief, params_of(trial, folder.space).values()),
+            *(brief(params_of(trial, folder.space)[name]) for name in params),
             str(len(trial.history)),
             f"{trial.best.val_clean:.1%}",
             f"{trial.best.val_robust:.1%}",
@@ -75,6 +76,11 @@ def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
         for t in front(trials)
     )
     say(f"Front of clean / robust: {', '.join(points)}")
-    say(f"\nWinner: trial {best['trial']}, {_listed(best['params'])}")
+    say(f"\nWinner: trial {best['trial']}, {listed(best['params'])}")
     show_evaluation(best["evaluation"])
+    for sentence in filter(None, (cost_of_robustness(summary), extra_data_note(summary["data"]))):
+        say(f"  {sentence}")
+    if comparison := summary.get("comparison"):
+        say(f"\n{markdown(comparison)}")
     say(f"Model: {folder.path / 'best'}")
+    say(f"Report: {folder.path / 'report.html'}")

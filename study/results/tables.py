@@ -3,22 +3,38 @@
 from typing import Any
 
 from study.results.spreadsheet import write_csv
+from study.robust.epochs import robustness_collapse
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
 
 _ALWAYS_SHOWN = ("train.gamma", "train.epsilon", "train.sigma")
 _OF_BEST_EPOCH = ("val_clean", "val_robust", "trh")
-_EXTRAS = ("best_epoch", "val_clean_plain", "val_robust_plain", "collapsed", "val_apgd", "error")
+_EXTRAS = (
+    *("best_epoch", "val_clean_plain", "val_robust_plain", "collapsed", "beta"),
+    *("generalisation_gap", "val_apgd", "error", "warning"),
+)
 
 
 def param_keys(space: Space) -> list[str]:
-    return list(dict.fromkeys([*_ALWAYS_SHOWN, *space.ranges]))
+    return list(dict.fromkeys([*_ALWAYS_SHOWN, *space.varied]))
+
+
+def param_labels(space: Space) -> list[str]:
+    return ["arm"] * bool(space.arms) + [label(key) for key in param_keys(space)]
+
+
+def brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def listed(params: dict[str, Any]) -> str:
+    return " ".join(f"{name}={brief(value)}" for name, value in params.items())
 
 
 def params_of(trial: Trial, space: Space) -> dict[str, Any]:
-    values = space.fixed | trial.point
-    return {label(key): values[key] for key in param_keys(space)}
+    values, arm = space.variants[trial.arm].fixed | trial.point, {"arm": trial.arm}
+    return (arm if trial.arm else {}) | {label(key): values[key] for key in param_keys(space)}
 
 
 def trial_row(trial: Trial, space: Space) -> dict[str, Any]:
@@ -27,11 +43,28 @@ def trial_row(trial: Trial, space: Space) -> dict[str, Any]:
     if trial.history and trial.state != "failed":
         best = vars(trial.best) | {"best_epoch": trial.best.epoch}
         row |= {key: best[key] for key in (*_OF_BEST_EPOCH, *_EXTRAS) if key in best}
-    return row | {"val_apgd": trial.rescored, "error": trial.error}
+        row["generalisation_gap"] = trial.history[-1].generalisation_gap
+    warning = robustness_collapse(trial.history)
+    return row | {"val_apgd": trial.rescored, "error": trial.error, "warning": warning}
+
+
+def trial_columns(space: Space) -> list[str]:
+    return ["trial", "state", *param_labels(space), "epochs", *_OF_BEST_EPOCH, "seconds", *_EXTRAS]
 
 
 def write_trials(folder: StudyFolder) -> None:
-    params = map(label, param_keys(folder.space))
-    columns = ["trial", "state", *params, "epochs", *_OF_BEST_EPOCH, "seconds", *_EXTRAS]
     ended = (trial for trial in folder.record.trials if trial.state != "running")
-    write_csv(folder.path / "trials.csv", columns, (trial_row(t, folder.space) for t in ended))
+    rows = (trial_row(trial, folder.space) for trial in ended)
+    write_csv(folder.path / "trials.csv", trial_columns(folder.space), rows)
+
+
+def ranking(trials: list[Trial], winner: int | None) -> list[Trial]:
+    """The winner, the other finalists, the trials that could have won, and then the rest."""
+
+    def rank(trial: Trial) -> tuple[Any, ...]:
+        if trial.state == "failed" or not trial.history:
+            return ()
+        fit = trial.state == "complete" and not trial.best.collapsed
+        return trial.number == winner, fit, trial.rescored or 0, trial.best.val_robust
+
+    return sorted(trials, key=rank, reverse=True)

@@ -87,6 +87,17 @@ def adapt(backbone: Net, architecture: Architecture, classes: list[str], seed: i
     return Classifier(net, architecture, classes, list(mean), list(std)).eval()
 
 
+def checkpoint_activations(model: Classifier) -> None:
+    net: Net = model.net
+    try:
+        net.set_grad_checkpointing(True)
+    except (AssertionError, AttributeError, NotImplementedError):
+        raise InputError(
+            f"train.checkpoint_activations: timm has none for {model.architecture.name}. "
+            "Set it to false, and save memory with train.micro_batch."
+        ) from None
+
+
 @torch.no_grad()
 def check_runs(model: Classifier) -> tuple[torch.Tensor, torch.Tensor]:
     """Some images and the model's logits for them, or an error that says why there are none."""

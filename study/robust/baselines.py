@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from study.robust.team import Team
-
 
 class WeightAverage:
     """SWA: an exponential moving average of a model's weights and floating-point buffers."""
@@ -48,13 +46,18 @@ def perturbed(weights: list[Tensor], rho: float) -> Iterator[None]:
         torch._foreach_sub_(matrices, moves)
 
 
-def second_order_loss(logits: Tensor, labels: Tensor, team: Team) -> Tensor:
+def second_moments(logits: Tensor) -> Tensor:
+    """Σ zzᵀ over the images, for one batch of logits or a stack of them."""
+    return logits.detach().mT @ logits.detach()
+
+
+def second_order_loss(logits: Tensor, labels: Tensor, moments: Tensor) -> Tensor:
     """S2O, as in its authors' code: KL from soft targets that favour uncorrelated classes."""
-    classes = logits.shape[1]
-    moments = team.sum_on_device(logits.detach().T @ logits.detach()).abs()
+    classes, moments = logits.shape[1], moments.abs()
     own = torch.eye(classes, device=logits.device)
     room = (moments.amax(1, keepdim=True) - moments) * (1 - own)
     room = torch.where(room.sum(1, keepdim=True) > 0, room, 1 - own)
     own_share = min(0.2, 2 / classes)  # Theirs is 0.2 for 10 classes, and 0.02 for 100.
     targets = own_share * own + (1 - own_share) * room / room.sum(1, keepdim=True)
-    return F.kl_div(logits.log_softmax(1), targets[labels], reduction="none").sum(1)
+    wanted = labels @ targets if labels.is_floating_point() else targets[labels]
+    return F.kl_div(logits.log_softmax(1), wanted, reduction="none").sum(1)

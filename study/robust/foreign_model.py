@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from study.data.splits import Dataset
+from study.data.dataset import Dataset
+from study.data.images import usual_side
 from study.errors import InputError
 from study.robust import backbones
 from study.robust.adaptation import check_runs, reshape
@@ -39,7 +40,9 @@ def foreign_model(
     else:
         architecture = Architecture(name, config["input_size"][-1])
         if preprocessing.image_size or not config.get("fixed_input_size"):
-            size = preprocessing.image_size or min(dataset.usual_size, architecture.image_size)
+            size = preprocessing.image_size or min(
+                usual_side(dataset.sizes), architecture.image_size
+            )
             architecture = replace(architecture, image_size=size)
         reshape(net, architecture)
     mean, std = preprocessing.mean or config["mean"], preprocessing.std or config["std"]

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from timm.layers import Attention, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 Blocks = Callable[[Tensor], Tensor]
 """From all tokens to the last block's class token."""
@@ -40,12 +41,19 @@ def features(net: VisionTransformer, images: Tensor, blocks: Blocks | None = Non
 
 def _run_blocks(net: Any, tokens: Tensor) -> Tensor:
     for index, block in enumerate(net.blocks, 1):
-        # The head reads the class token alone, so the last block computes no other.
-        last = index == len(net.blocks)
-        attended = _attend(block.attn, block.norm1(tokens), last)
-        tokens = (tokens[:, :1] if last else tokens) + block.drop_path1(block.ls1(attended))
-        tokens = tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
+        arguments = (block, tokens, index == len(net.blocks))
+        if net.grad_checkpointing:
+            tokens = checkpoint(_run_block, *arguments, use_reentrant=False)
+        else:
+            tokens = _run_block(*arguments)
     return tokens[:, 0]
+
+
+def _run_block(block: Any, tokens: Tensor, last: bool) -> Tensor:
+    # The head reads the class token alone, so the last block computes no other.
+    attended = _attend(block.attn, block.norm1(tokens), last)
+    tokens = (tokens[:, :1] if last else tokens) + block.drop_path1(block.ls1(attended))
+    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
 
 
 def _embed(embed: PatchEmbed, images: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""The robust losses. Each knows its attack, its value and its TrH."""
+"""The robust losses. Each knows its attack, its value and its TrH.
+
+Labels are class numbers, or after Mixup and CutMix a row of shares for each image.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from study.robust.attacks import Model
-from study.robust.baselines import second_order_loss
+from study.robust.baselines import second_moments, second_order_loss
 from study.robust.team import Team
 from study.robust.threat import Ball
 from study.robust.trh import cross_entropy_trh, trades_trh
@@ -38,16 +41,31 @@ class RobustLoss(ABC):
 
     @abstractmethod
     def terms(
-        self, forward: Forward, images: Tensor, adversarial: Tensor, labels: Tensor
+        self,
+        forward: Forward,
+        images: Tensor,
+        adversarial: Tensor,
+        labels: Tensor,
+        moments: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The loss and its TrH, one value an image each."""
+        """The loss and its TrH, one value an image each.
 
-    def _blend_s2o(
-        self, entropy: Tensor, both_logits: tuple[Tensor, ...], labels: Tensor
+        `moments` are S2O's, of the whole batch, for when these images are only a part of it.
+        """
+
+    def _entropy(
+        self, logits: tuple[Tensor, ...], scored: int, labels: Tensor, moments: Tensor | None
     ) -> Tensor:
-        if not (alpha := self.settings.s2o):
+        """Cross-entropy of the clean or the adversarial logits, blended with S2O's loss."""
+        smoothing, alpha = self.settings.label_smoothing, self.settings.s2o
+        entropy = F.cross_entropy(
+            logits[scored], labels, reduction="none", label_smoothing=smoothing
+        )
+        if not alpha:
             return entropy
-        clean, attacked = (second_order_loss(logits, labels, self.team) for logits in both_logits)
+        if moments is None:
+            moments = self.team.sum_on_device(second_moments(torch.stack(logits)))
+        clean, attacked = map(second_order_loss, logits, (labels, labels), moments)
         return (1 - alpha) * entropy + alpha * (clean + attacked) / 2
 
 
@@ -61,13 +79,17 @@ class AdversarialTraining(RobustLoss):
         return partial(F.cross_entropy, target=labels, reduction="none")
 
     def terms(
-        self, forward: Forward, images: Tensor, adversarial: Tensor, labels: Tensor
+        self,
+        forward: Forward,
+        images: Tensor,
+        adversarial: Tensor,
+        labels: Tensor,
+        moments: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         batches = (images, adversarial) if self.settings.s2o else (adversarial,)
         features, logits = _one_pass(forward, *batches)
-        entropy = F.cross_entropy(logits[-1], labels, reduction="none")
         trh = cross_entropy_trh(features[-1], logits[-1], self.bias)
-        return self._blend_s2o(entropy, logits, labels), trh
+        return self._entropy(logits, -1, labels, moments), trh
 
 
 class Trades(RobustLoss):
@@ -81,13 +103,17 @@ class Trades(RobustLoss):
             return partial(kl_divergence, view(images))
 
     def terms(
-        self, forward: Forward, images: Tensor, adversarial: Tensor, labels: Tensor
+        self,
+        forward: Forward,
+        images: Tensor,
+        adversarial: Tensor,
+        labels: Tensor,
+        moments: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         features, logits = _one_pass(forward, images, adversarial)
         weight = self.settings.trades_weight
-        entropy = F.cross_entropy(logits[0], labels, reduction="none")
         trh = trades_trh(features[0], logits[0], features[1], logits[1], weight, bias=self.bias)
-        return self._blend_s2o(entropy, logits, labels) + weight * kl_divergence(*logits), trh
+        return self._entropy(logits, 0, labels, moments) + weight * kl_divergence(*logits), trh
 
 
 def _one_pass(forward: Forward, *batches: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
-from study.data.splits import Dataset, Splits
+from study.data.dataset import Dataset
+from study.data.images import usual_side
+from study.data.splits import Splits
 from study.errors import InputError
 from study.robust import backbones
 from study.robust.adaptation import adapt, check_trainable, choose_architecture
 from study.robust.classifier import Architecture, Classifier
+from study.robust.team import Team
+from study.robust.training import Trainer
 from study.settings.schema import ModelSettings, Settings
 from study.settings.space import Space
 
@@ -20,8 +24,10 @@ def _origin(model: ModelSettings) -> Origin:
 @dataclass(frozen=True)
 class Materials:
     classes: list[str]
-    usual_size: int
+    sizes: list[tuple[int, int]]
+    """The width and height of a sample of the images."""
     passed_over: tuple[str, ...]
+    seed: int
     backbones: dict[Origin, backbones.Net]
     splits: dict[int, Splits]
     """By image size, since that may be searched."""
@@ -30,7 +36,7 @@ class Materials:
     def gather(cls, space: Space) -> "Materials":
         base, models = space.base, space.models()
         dataset = Dataset(base.data)
-        self = cls(dataset.classes, dataset.usual_size, dataset.source.passed_over, {}, {})
+        self = cls(dataset.classes, dataset.sizes, dataset.source.passed_over, base.seed, {}, {})
         for model in models:
             if _origin(model) not in self.backbones:
                 self.backbones[_origin(model)] = (
@@ -41,7 +47,8 @@ class Materials:
             check_trainable(self.new_model(base.model_copy(update={"model": model})))
         for size in {self.architecture(model).image_size for model in models}:
             self.splits[size] = dataset.splits(size, base.evaluate.limit, base.seed)
-        if (images := len(self.data(base).train)) < base.search.workers_per_trial:
+        images = min(len(splits.train) for splits in self.splits.values())
+        if images < base.search.workers_per_trial:
             raise InputError(
                 f"search.workers_per_trial: {base.search.workers_per_trial} is more than the "
                 f"{images} training images."
@@ -49,11 +56,16 @@ class Materials:
         return self
 
     def architecture(self, model: ModelSettings) -> Architecture:
-        return choose_architecture(model, self.backbones[_origin(model)], self.usual_size)
+        return choose_architecture(model, self.backbones[_origin(model)], usual_side(self.sizes))
 
     def new_model(self, settings: Settings) -> Classifier:
-        backbone = self.backbones[_origin(settings.model)]
+        model, backbone = settings.model, self.backbones[_origin(settings.model)]
+        if settings.seed != self.seed and not (model.pretrained or model.weights):
+            backbone = backbones.create(model.name, seed=settings.seed)
         return adapt(backbone, self.architecture(settings.model), self.classes, settings.seed)
+
+    def new_trainer(self, settings: Settings, team: Team) -> Trainer:
+        return Trainer(self.new_model(settings), self.data(settings), settings, team)
 
     def data(self, settings: Settings) -> Splits:
         return self.splits[self.architecture(settings.model).image_size]

@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from study.data.splits import Splits
 from study.errors import InputError, cause
 from study.files import write_bytes, write_json
 from study.robust import backbones
@@ -33,7 +34,7 @@ def weights_hash(model: nn.Module, without: nn.Module | None = None) -> str:
 
 
 def save_model(
-    model: Classifier, folder: Path, settings: Settings, carving: list[str] | None, **notes: Any
+    model: Classifier, folder: Path, settings: Settings, data: Splits, **notes: Any
 ) -> None:
     weights = {name: t.cpu().contiguous().clone() for name, t in model.net.state_dict().items()}
     # The card goes first and comes back last, so a kill never pairs it with other weights.
@@ -47,13 +48,14 @@ def save_model(
         "format": FORMAT,
         "architecture": asdict(model.architecture),
         "preprocessing": {
-            "resize": "whole image, bicubic",
+            "resize": settings.data.resize,
             "mean": model.mean.flatten().tolist(),
             "std": model.std.flatten().tolist(),
         },
         "classes": model.classes,
         "settings": nest(settings.flat()),
-        "carved_test_split": carving,
+        "data": data.facts(),
+        "carved_test_split": data.carving,
     }
     write_json(folder / CARD, card | notes)
 

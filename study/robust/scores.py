@@ -25,3 +25,21 @@ def wilson_interval(successes: int, count: int) -> tuple[float, float]:
     spread = z * (successes * (count - successes) / count + z**2 / 4) ** 0.5 / (count + z**2)
     share = successes / count
     return min(share, max(0.0, centre - spread)), max(share, min(1.0, centre + spread))
+
+
+def crossed_interval(outcomes: np.ndarray, least: float) -> dict[str, float]:
+    """The mean of a seeds × images matrix, with a 95% interval for other seeds and other images.
+
+    The two sources of noise are added, with Welch's degrees of freedom. Chance that belongs to
+    neither alone is counted in both, so the interval errs on the wide side.
+    """
+    from scipy.special import stdtrit  # Training need not wait for SciPy.
+
+    sides = [means for means in (outcomes.mean(1), outcomes.mean(0)) if len(means) > 1]
+    variances = np.array([means.var(ddof=1) / len(means) for means in sides])
+    # With no disagreement at all, a share of 3/N could still have gone unseen.
+    spread, centre = 3 / outcomes.shape[1], float(outcomes.mean())
+    if total := variances.sum():
+        freedom = total**2 / (variances**2 / [len(means) - 1 for means in sides]).sum()
+        spread = float(stdtrit(freedom, 0.975) * total**0.5)
+    return {"mean": centre, "low": max(least, centre - spread), "high": min(1.0, centre + spread)}

@@ -1,5 +1,6 @@
-"""Times a few steps of a trial, to estimate a whole study."""
+"""What a trial costs in time and memory, from a few of its steps."""
 
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,3 +61,29 @@ def time_trial(trainer: Trainer) -> Timing:
     gradient = seconds(lambda: torch.autograd.grad(view(images).sum(), images))
     peak = torch.cuda.max_memory_reserved() if team.device.type == "cuda" else max(resident)
     return Timing(trainer.steps, step, forward / count, gradient / count, peak)
+
+
+def peak_tensor_bytes(new_trainer: Callable[[], Trainer], device: torch.device) -> int:
+    """The most memory that tensors take at once in training, from the model's creation on.
+
+    A process's own size would not do: a worker keeps what its earlier trials freed.
+    """
+
+    def train() -> None:
+        trainer = new_trainer()
+        trainer.model.train()
+        for _ in range(2):  # The optimiser's state exists from the second step.
+            trainer.take_step()
+
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        train()
+        return torch.cuda.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        train()
+    assert profile.kineto_results
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return int(np.cumsum(changes).max())

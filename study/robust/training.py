@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from study.data.batches import Batches
+from study.data.sampling import stratified
 from study.data.splits import Splits
 from study.errors import StudyError
 from study.robust.classifier import Classifier
 from study.robust.epochs import Epoch, best_epoch
 from study.robust.hardware import to_device, to_images
-from study.robust.objective import squared_norm
+from study.robust.layer_trh import layer_traces
+from study.robust.objective import implied_beta
 from study.robust.team import Team
 from study.robust.threat import Ball
 from study.robust.update import Updater
@@ -27,6 +29,15 @@ from study.settings.schema import Settings
 STEPS_BETWEEN_CHECKS = 10
 
 
+def gap_epochs(epochs: int) -> range:
+    """When training images are attacked too. It costs as much as validation, so not always."""
+    return range(epochs, 0, -5 if epochs > 10 else -epochs)
+
+
+def gap_images(data: Splits) -> int:
+    return min(1000, len(data.val))
+
+
 class Diverged(StudyError):
     """Raised by all of a team's workers at the same step."""
 
@@ -35,7 +46,7 @@ class Trainer:
     def __init__(self, model: Classifier, data: Splits, settings: Settings, team: Team) -> None:
         self.model, self.data, self.settings, self.team = model, data, settings, team
         train = settings.train
-        self.batches = Batches(data.train, train.batch_size, settings.data.augment, settings.seed)
+        self.batches = Batches(data, settings)
         self.steps = train.epochs * len(self.batches)
         self.updater = Updater(model, settings, team, self.steps)
         self.step = 0
@@ -95,7 +106,7 @@ class Trainer:
 
     def _end_epoch(self) -> None:
         started, train, threat = time.perf_counter(), self.settings.train, self.settings.evaluate
-        norm = squared_norm(self.updater.weights)
+        norm = self.updater.prior.squared_distance()
         self._check_finite(norm)
         self.model.eval()
         if self.team.size > 1:
@@ -105,6 +116,8 @@ class Trainer:
         self.updater.view.refresh()
         ball = Ball(threat.norm, threat.epsilon)
         scores = validate(self.model, self.updater.view, self.data.val, ball, self.team)
+        if len(self.history) + 1 in gap_epochs(train.epochs):
+            scores |= self._measure_training_images(ball)
         loss, trh = (self._sums / len(self.batches)).tolist()
         epoch = Epoch(
             epoch=len(self.history) + 1,
@@ -114,6 +127,8 @@ class Trainer:
             trh=trh,
             images_per_second=len(self.batches) * self.batches.batch_size / self._seconds,
             seconds=self._seconds + time.perf_counter() - started,
+            training_seconds=self._seconds,
+            beta=implied_beta(train.gamma, train.sigma),
             **scores,
         )
         self.history.append(epoch)
@@ -121,6 +136,13 @@ class Trainer:
             weights = self.model.state_dict()
             self.best_weights = {name: t.to("cpu", copy=True) for name, t in weights.items()}
         self._sums, self._seconds = torch.zeros_like(self._sums), 0.0
+
+    def _measure_training_images(self, ball: Ball) -> dict[str, Any]:
+        count, seed = gap_images(self.data), self.settings.seed
+        sample = self.data.train.select(stratified(self.data.train.labels, count, seed))
+        scores = validate(self.model, self.updater.view, sample, ball, self.team)
+        traces = layer_traces(self.updater, sample) if self.settings.evaluate.layer_trh else {}
+        return {"train_robust": scores["val_robust"], "layer_trh": traces}
 
     def state_dict(self) -> dict[str, Any]:
         state = {

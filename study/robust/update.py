@@ -1,20 +1,24 @@
 """One training step: attack, take the objective's gradient, update."""
 
 import math
+from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from study.robust.attacks import pgd
-from study.robust.baselines import WeightAverage, perturbed
+from study.robust.adaptation import checkpoint_activations
+from study.robust.attacks import n_fgsm, pgd
+from study.robust.baselines import WeightAverage, perturbed, second_moments
 from study.robust.classifier import Classifier
 from study.robust.fast_view import FastView, trace_layers, unfuse_attention
 from study.robust.hardware import fast_dtype, mixed_precision
 from study.robust.losses import LOSSES
-from study.robust.objective import backpropagate
+from study.robust.objective import Prior, backpropagate
 from study.robust.team import Team
 from study.robust.threat import Ball
 from study.settings.schema import Settings
@@ -64,7 +68,9 @@ class Updater:
     ) -> None:
         self.model = model.to(team.device)
         self.settings, self.team, self.steps = settings, team, steps
+        train = settings.train
         self.weights: list[Tensor] = list(model.parameters())
+        self.prior = Prior(self.weights, model.head, train.prior == "pretrained")
         dtype = dtype or fast_dtype(team.device)
         blank = torch.zeros(1, 3, model.image_size, model.image_size, device=team.device)
         self.view = FastView(model, blank, dtype)
@@ -72,10 +78,12 @@ class Updater:
             unfuse_attention(model, team.device)
             if blank.is_cpu and _strides_over_one_pixel(self.view.model, blank, self.view.dtype):
                 dtype = torch.float32
-        self.forward: nn.Module = _TrainingPass(model, dtype)
+        if train.checkpoint_activations:
+            checkpoint_activations(model)
+        self._own_forward = _TrainingPass(model, dtype)
+        self.forward: Any = self._own_forward
         if team.size > 1:
             self.forward = DistributedDataParallel(self.forward, gradient_as_bucket_view=True)
-        train = settings.train
         self.loss = LOSSES[train.loss](train, model.head.bias is not None, team)
         self.optimizer: torch.optim.Optimizer = (
             torch.optim.Adam(self.weights, betas=(train.momentum, 0.999), fused=True)
@@ -90,18 +98,13 @@ class Updater:
         train = self.settings.train
         self._seed(step)
         radius = self.settings.train_epsilon * warmup(step, self.steps, train.epsilon_warmup)
-        adversarial = self._attack(images, labels, batch_size, radius) if radius else images
-
-        def terms() -> Tensor:
-            losses, traces = self.loss.terms(self.forward, images, adversarial, labels)
-            # DistributedDataParallel averages the workers' gradients, where they should add up.
-            return torch.stack([losses.sum(), traces.sum()]) * (self.team.size / batch_size)
-
+        adversarial = self.attack(images, labels, batch_size, radius, self.generator)
+        parts = self._micro_batches(images, adversarial, labels)
         if train.awp:
-            terms()[0].backward()
+            backpropagate(self._terms(parts, batch_size), self.prior, gamma=0, sigma=0)
         with perturbed(self.weights, train.awp) if train.awp else nullcontext():
-            loss, trh = values = terms()
-            backpropagate(loss, trh, self.weights, train.gamma, train.sigma)
+            terms = self._terms(parts, batch_size)
+            values = backpropagate(terms, self.prior, train.gamma, train.sigma)
         if train.clip_norm:
             nn.utils.clip_grad_norm_(self.weights, train.clip_norm, foreach=True)
         factor = learning_rate_factor(step, self.steps, train.learning_rate_warmup)
@@ -110,18 +113,54 @@ class Updater:
         self.optimizer.zero_grad()
         if self.average:
             self.average.update(step)
-        return values.detach() / self.team.size
+        return values / self.team.size
 
-    def _attack(self, images: Tensor, labels: Tensor, batch_size: int, radius: float) -> Tensor:
-        ball = Ball(self.settings.evaluate.norm, radius)
-        # Drawn for the whole batch, so that an image's start does not depend on its worker.
-        starts = self.loss.start((batch_size, *images.shape[1:]), ball, self.generator)
+    def attack(
+        self,
+        images: Tensor,
+        labels: Tensor,
+        batch_size: int,
+        radius: float,
+        generator: torch.Generator,
+    ) -> Tensor:
+        """The training attack, on this worker's rows of a batch."""
+        if not radius:
+            return images
         self.view.refresh()
-        loss, start = (
-            self.loss.attack_loss(self.view, images, labels),
-            starts[self.team.rows(batch_size)],
-        )
-        return pgd(self.view, loss, images, start, ball, self.settings.train.attack_steps)
+        train, ball = self.settings.train, Ball(self.settings.evaluate.norm, radius)
+        # Drawn for the whole batch, so that an image's start does not depend on its worker.
+        shape = (batch_size, *images.shape[1:])
+        if train.attack == "n_fgsm":
+            starts, climb = 2 * ball.uniform(shape, generator), partial(n_fgsm)
+        else:
+            starts = self.loss.start(shape, ball, generator)
+            climb = partial(pgd, steps=train.attack_steps)
+        points, mine = [], starts[self.team.rows(batch_size)]
+        for clean, wanted, start in self._micro_batches(images, labels, mine):
+            loss = self.loss.attack_loss(self.view, clean, wanted)
+            points.append(climb(self.view, loss, clean, start, ball))
+        return torch.cat(points)
+
+    def _micro_batches(self, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
+        size = self.settings.train.micro_batch or len(tensors[0])
+        return list(zip(*(tensor.split(size) for tensor in tensors), strict=True))
+
+    def _terms(self, parts: list[tuple[Tensor, ...]], batch_size: int) -> Iterator[Tensor]:
+        """Each micro-batch's share of the loss and TrH, computed only when it is asked for."""
+        train = self.settings.train
+        moments = self._batch_moments(parts) if train.s2o and train.micro_batch else None
+        for number, (images, adversarial, labels) in enumerate(parts, 1):
+            more_to_come = self.team.size > 1 and number < len(parts)
+            with self.forward.no_sync() if more_to_come else nullcontext():
+                losses, traces = self.loss.terms(self.forward, images, adversarial, labels, moments)
+            # DistributedDataParallel averages the workers' gradients, where they should add up.
+            yield torch.stack([losses.sum(), traces.sum()]) * (self.team.size / batch_size)
+
+    @torch.no_grad()
+    def _batch_moments(self, parts: list[tuple[Tensor, ...]]) -> Tensor:
+        """S2O's targets depend on the whole batch, so its logits take a pass of their own."""
+        logits = [torch.cat([self._own_forward(part[i])[1] for part in parts]) for i in (0, 1)]
+        return self.team.sum_on_device(second_moments(torch.stack(logits)))
 
     def _seed(self, step: int) -> None:
         """Randomness follows from the step alone, so a checkpoint needs no generator's state."""

@@ -20,6 +20,12 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
-if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
+
+def cluster_address() -> str | None:
+    address = os.environ.get("RAY_ADDRESS", "")
+    return None if address in ("", "local") else address
+
+
+if not cluster_address():
     # Whatever its name says, this keeps a local Ray on loopback on every system.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")

@@ -13,14 +13,10 @@ import ray
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 from study.errors import InputError, StudyError, cause, redact
+from study.search import cluster_address
 from study.search.reaper import reaping
 
 Node = dict[str, float]
-
-
-def cluster_address() -> str | None:
-    address = os.environ.get("RAY_ADDRESS", "")
-    return None if address in ("", "local") else address
 
 
 @contextmanager

@@ -9,28 +9,26 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from study.errors import StudyError
 from study.results import standings
 from study.results.console import progress, say
 from study.results.plan import show_plan
+from study.results.report.page import write_report
 from study.results.tables import write_trials
 from study.results.tracking import Mirror
 from study.robust.evaluation.workers import Workers
 from study.robust.materials import Materials
+from study.search.comparisons import add_comparisons
 from study.search.crews import Crews, hire
 from study.search.orders import Workbench
-from study.search.policy import Policy
+from study.search.policy import Policy, most_trials
+from study.search.retraining import Retrainer
 from study.search.sampling import grid_size
 from study.search.tuning import run_trials
-from study.search.winner import choose_winner, publish
+from study.search.winner import choose_winners, publish
 from study.settings.space import Space
 from study.store.folder import StudyFolder, claim, open_study
 from study.store.trials import Trial
-
-
-def most_trials(space: Space) -> int:
-    search = space.base.search
-    finite = search.sampler == "grid" or not space.ranges
-    return min(search.trials, grid_size(space) + len(search.start)) if finite else search.trials
 
 
 def run_study(space: Space, output: Path) -> dict[str, Any]:
@@ -44,25 +42,30 @@ def run_study(space: Space, output: Path) -> dict[str, Any]:
         write_trials(folder)
         mirror = stack.enter_context(Mirror(folder, say))
 
+        most_at_once = max(most_trials(space), len(space.arms) * len(space.base.seeds))
         with ExitStack() as ray_stack:
 
             @cache
             def crews() -> Crews:
                 """Ray starts only when there is work for it."""
                 bench = Workbench(materials, folder.checkpoints)
-                return ray_stack.enter_context(
-                    hire(space.base.search, bench, most_trials(space), say)
-                )
+                return ray_stack.enter_context(hire(space.base.search, bench, most_at_once, say))
 
             def attackers(model: nn.Module, sample: np.ndarray) -> AbstractContextManager[Workers]:
                 return crews().attackers(model, sample)
 
             _search(folder, crews, mirror)
-            winner = choose_winner(folder, materials, attackers)
-            write_trials(folder)
-            folder.drop_spent_checkpoints()
-            summary = publish(folder, materials, winner, attackers)
-            mirror.update(summary)
+            try:
+                winners = choose_winners(folder, materials, attackers)
+                write_trials(folder)
+                folder.drop_spent_checkpoints()
+                summary = publish(folder, materials, winners[0], attackers)
+                summary = add_comparisons(Retrainer(folder, materials, crews), winners, summary)
+            except StudyError:
+                write_report(folder)  # It shows why no trial could win.
+                raise
+        write_report(folder)
+        mirror.update(summary)
         standings.show_result(folder, summary)
     say(mirror.farewell())
     return summary
@@ -75,12 +78,13 @@ def _search(folder: StudyFolder, crews: Callable[[], Crews], mirror: Mirror) -> 
             write_trials(folder)
             standings.show_trial(trial, folder.space)
         ended = sum(trial.state != "running" for trial in folder.record.trials)
-        update(policy.share_done(), f"{ended} of {most_trials(folder.space)} trials")
+        update(policy.share_done(), f"{ended} of {policy.most_trials} trials")
 
     policy = Policy(folder, on_change)
     if policy.has_work():
         workers = crews()
         with progress("Searching") as update:
             run_trials(policy, workers)
-    if len(folder.record.trials) < folder.space.base.search.trials:
-        say(policy.why_no_new_trial() or "Every point of the space has been tried.")
+    if len(folder.record.trials) < policy.most_trials:
+        spent = policy.is_out_of_time()
+        say("The time budget is spent." if spent else "Every point of the space has been tried.")

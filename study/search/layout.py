@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from study.errors import InputError
-from study.search.cluster import Node, cluster_address, live_nodes, nodes_are_coming
+from study.search import cluster_address
+from study.search.cluster import Node, live_nodes, nodes_are_coming
 from study.settings.schema import SearchSettings
 
 # A worker's own torch, and the helper processes that Ray Train starts for it.

@@ -2,17 +2,18 @@
 
 import socket
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from study.data.images import ImageFiles
+from study.data.images import LazyImages
 from study.errors import InputError
 from study.robust.evaluation.attacker import Attacker, Batch, Verdict
 from study.robust.materials import Materials
 from study.robust.team import Team
-from study.robust.timing import Timing, time_trial
+from study.robust.timing import Timing, peak_tensor_bytes, time_trial
 from study.robust.training import Trainer
 from study.settings.schema import Settings
 from study.store.checkpoints import Checkpoints
@@ -36,11 +37,12 @@ class Workbench:
                 "the AWS_* variables set on every node."
             )
         for splits in self.materials.splits.values() if self.materials else ():
-            for pixels in (splits.train.pixels, splits.val.pixels):
-                if isinstance(pixels, ImageFiles) and not Path(pixels.paths[0]).exists():
+            for split in filter(None, (splits.train, splits.val, splits.extra)):
+                first = isinstance(split.pixels, LazyImages) and split.pixels.originals[0]
+                if isinstance(first, str) and not Path(first).exists():
                     raise InputError(
-                        f"{node} cannot see {pixels.paths[0]}. A data.source this large is read "
-                        "from disk, so every node needs it at the same path."
+                        f"{node} cannot see {first}. Images past data.memory_mib are read from "
+                        "disk, so every node needs them at the same path."
                     )
 
     def holds(self, key: object) -> bool:
@@ -57,17 +59,14 @@ class Workbench:
 class Advance:
     """Train to the end of the epoch, or until a checkpoint is due, and save."""
 
-    trial: int
+    trial: int | str
+    """A trial's number, or a retraining's key."""
     settings: Settings
 
     def __call__(self, bench: Workbench, team: Team) -> dict[str, Any]:
         assert bench.materials and bench.checkpoints
         if not bench.holds(self):
-            model, data = (
-                bench.materials.new_model(self.settings),
-                bench.materials.data(self.settings),
-            )
-            bench.held_for, bench.held = self, Trainer(model, data, self.settings, team)
+            bench.held_for, bench.held = self, bench.materials.new_trainer(self.settings, team)
             if saved := bench.checkpoints.load(self.trial):
                 bench.held.load_state_dict(saved)
         trainer: Trainer = bench.held
@@ -99,5 +98,15 @@ class TimeTrial:
     def __call__(self, bench: Workbench, team: Team) -> Timing:
         assert bench.materials
         bench.clear()
-        model, data = bench.materials.new_model(self.settings), bench.materials.data(self.settings)
-        return time_trial(Trainer(model, data, self.settings, team))
+        return time_trial(bench.materials.new_trainer(self.settings, team))
+
+
+@dataclass(frozen=True)
+class MeasureMemory:
+    settings: Settings
+
+    def __call__(self, bench: Workbench, team: Team) -> int:
+        assert bench.materials
+        bench.clear()
+        new_trainer = partial(bench.materials.new_trainer, self.settings, team)
+        return peak_tensor_bytes(new_trainer, team.device)

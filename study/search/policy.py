@@ -7,9 +7,8 @@ from collections.abc import Callable
 from study.errors import StudyError
 from study.robust.epochs import Epoch
 from study.search.relay import Failure
-from study.search.sampling import propose
-from study.settings.schema import Settings
-from study.settings.space import Space
+from study.search.sampling import grid_size, propose
+from study.settings.space import Point, Space
 from study.store.folder import StudyFolder
 from study.store.trials import State, Trial
 
@@ -17,57 +16,71 @@ from study.store.trials import State, Trial
 FAILURES_IN_A_ROW = {"error": 3, "memory": 5, "diverged": 6}
 
 
-def settings_of(trial: Trial, space: Space) -> Settings:
-    return space.at(trial.point | {"search.min_clean": trial.min_clean})
+def most_trials(space: Space) -> int:
+    """Over all arms. A space with few points ends before its budget does."""
+    if space.arms:
+        return sum(map(most_trials, space.arms.values()))
+    search = space.base.search
+    finite = search.sampler == "grid" or not space.ranges
+    return min(search.trials, grid_size(space) + len(search.start)) if finite else search.trials
 
 
 class Policy:
     def __init__(self, folder: StudyFolder, on_change: Callable[[Trial], None]) -> None:
         self.folder, self.record, self.space = folder, folder.record, folder.space
         self.search, self.on_change = self.space.base.search, on_change
+        self.most_trials = most_trials(self.space)
         self.adoptable = [trial for trial in self.record.trials if trial.state == "running"]
         self.shares: dict[int, float] = {}
         """How far each trial that runs in this launch has come."""
         self.failures: list[Failure] = []
         self._clock = time.monotonic()
 
-    def why_no_new_trial(self) -> str | None:
+    def is_out_of_time(self) -> bool:
         trials = self.record.trials
-        if len(trials) >= self.search.trials:
-            return "The trial budget is spent."
         complete = [trial.seconds for trial in trials if trial.state == "complete"]
         expected = sum(complete) / max(1, len(complete))
-        if trials and self._spent() + expected > 3600 * (self.search.hours or math.inf):
-            return "The time budget is spent."
-        return None
+        return bool(trials) and self._spent() + expected > 3600 * (self.search.hours or math.inf)
 
     def has_work(self) -> bool:
-        wanted = not self.why_no_new_trial()
-        return bool(self.adoptable) or (
-            wanted and propose(self.space, self.record.trials) is not None
-        )
+        return bool(self.adoptable or self._next_point())
 
     def next_trial(self) -> Trial | None:
         """First the trials that an earlier launch left running. None when there are no more."""
         if self.adoptable:
             trial = self.adoptable.pop(0)
-        elif self.why_no_new_trial() or (point := propose(self.space, self.record.trials)) is None:
-            return None
+        elif proposal := self._next_point():
+            arm, point = proposal
+            ranges = self.space.variants[arm].ranges
+            trial = self.record.begin(point, ranges, self.search.min_clean, arm)
         else:
-            trial = self.record.begin(point, self.space.ranges, self.search.min_clean)
-        self.shares[trial.number] = len(trial.history) / settings_of(trial, self.space).train.epochs
+            return None
+        self.shares[trial.number] = len(trial.history) / trial.settings(self.space).train.epochs
         self.on_change(trial)
         return trial
+
+    def _next_point(self) -> tuple[str, Point] | None:
+        """Arms take turns. When time is up they finish the round, so all get as many trials."""
+        trials = {arm: self.record.of_arm(arm) for arm in self.space.variants}
+        budget = self.search.trials
+        if self.is_out_of_time():
+            budget = min(budget, max(map(len, trials.values())))
+        for arm in sorted(trials, key=lambda arm: len(trials[arm])):
+            space = self.space.variants[arm]
+            if len(trials[arm]) < budget and (point := propose(space, trials[arm])) is not None:
+                return arm, point
+        return None
 
     def progressed(self, number: int, history: list[Epoch], share: float) -> bool:
         """Record what a trial has saved. True if the trial is over."""
         self.record.add_epochs(number, history)
         self.shares[number] = share
         trial = self.record.trials[number]
-        train = settings_of(trial, self.space).train
+        train = trial.settings(self.space).train
         # A trial is weak by design while ε warms up, so it first gets an epoch at its full radius.
         warm = len(history) >= train.epsilon_warmup * train.epochs + 1
-        behind = warm and self.record.report(number, history[-1])
+        arm_number = list(self.space.variants).index(trial.arm)
+        behind = warm and self.record.report(number, history[-1], arm_number)
         if len(history) == train.epochs:
             self._end(number, "complete")
         elif behind and self.search.prune:
@@ -93,7 +106,7 @@ class Policy:
 
     def share_done(self) -> float:
         ended = sum(trial.state != "running" for trial in self.record.trials)
-        by_trials = (ended + sum(self.shares.values())) / max(self.search.trials, ended + 1e-9)
+        by_trials = (ended + sum(self.shares.values())) / max(self.most_trials, ended + 1e-9)
         return min(1.0, max(by_trials, self._spent() / (3600 * (self.search.hours or math.inf))))
 
     def _end(self, number: int, state: State, error: str | None = None) -> None:

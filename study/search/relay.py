@@ -22,6 +22,8 @@ class Failure:
     message: str
 
 
+Key = int | str
+"""A trial's number, or a retraining's key."""
 Outcome = list[bytes] | Failure
 """Each worker's pickled result, or why there are none."""
 
@@ -31,7 +33,7 @@ class _Crew:
     inboxes: list[asyncio.Queue[bytes | None]]
     nodes: dict[int, str] = field(default_factory=dict)
     results: dict[int, bytes | Failure] = field(default_factory=dict)
-    trial: int | None = None
+    trial: Key | None = None
     busy: bool = False
     lost: Failure | str | None = None
     """A failure if the order is to blame, or else how the workers died."""
@@ -45,7 +47,7 @@ class Relay:
     def __init__(self) -> None:
         self.crews: dict[str, _Crew] = {}
         self.places: dict[str, PlacementGroup] = {}
-        self.orders: dict[int, bytes] = {}
+        self.orders: dict[Key, bytes] = {}
         self.closed: Failure | None = None
         self.changed = asyncio.Condition()
 
@@ -84,21 +86,21 @@ class Relay:
             remove_placement_group(place)
         return place is not None
 
-    async def book(self, trial: int, order: bytes) -> None:
+    async def book(self, trial: Key, order: bytes) -> None:
         self.orders[trial] = order
 
-    async def advance(self, trial: int) -> Outcome:
+    async def advance(self, trial: Key) -> Outcome:
         """Repeat a trial's order. It stays with one crew, which has its state in memory."""
         return await self.run(self.orders[trial], trial)
 
-    async def release(self, trial: int) -> None:
+    async def release(self, trial: Key) -> None:
         del self.orders[trial]
         for crew in self.crews.values():
             if crew.trial == trial:
                 crew.trial = None
         await self._announce()
 
-    async def run(self, order: bytes, trial: int | None = None) -> Outcome:
+    async def run(self, order: bytes, trial: Key | None = None) -> Outcome:
         """Carry out an order, on another crew if its own is lost."""
         deaths: list[set[str]] = []
         while crew := await self._acquire(trial):
@@ -128,7 +130,7 @@ class Relay:
             await self.lose(name, self.closed)
         await self._announce()
 
-    async def _acquire(self, trial: int | None) -> _Crew | None:
+    async def _acquire(self, trial: Key | None) -> _Crew | None:
         def choose() -> _Crew | None:
             own = [crew for crew in self.crews.values() if crew.trial == trial]
             free = [crew for crew in self.crews.values() if crew.trial is None]

@@ -11,7 +11,7 @@ from study.errors import StudyError, cause
 from study.robust.epochs import Epoch
 from study.search.crews import Crews, as_error
 from study.search.orders import Advance
-from study.search.policy import Policy, settings_of
+from study.search.policy import Policy
 from study.search.relay import Failure, Outcome
 from study.search.trainable import RelayedTrial
 
@@ -42,7 +42,7 @@ class _Driver(Searcher, tune.Stopper):
             return None
         if not (trial := self.policy.next_trial()):
             return Searcher.FINISHED
-        order = Advance(trial.number, settings_of(trial, self.policy.space))
+        order = Advance(trial.number, trial.settings(self.policy.space))
         ray.get(self.crews.relay.book.remote(trial.number, pickle.dumps(order)))
         self.running[trial_id] = trial.number
         return {"trial": trial.number, "relay": self.crews.relay_name}

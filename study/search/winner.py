@@ -16,21 +16,22 @@ from study.robust.evaluation.workers import OpenWorkers
 from study.robust.materials import Materials
 from study.robust.model_folder import save_model
 from study.robust.scores import class_mean
-from study.search.policy import settings_of
 from study.store.folder import FORMAT, StudyFolder
 from study.store.trials import Trial, contenders, front
 
 _AGAINST_COLLAPSE = "Try a smaller epsilon, sigma, gamma or learning rate, or more epochs."
 
 
-def choose_winner(folder: StudyFolder, materials: Materials, workers: OpenWorkers) -> Trial:
-    """The finalist that stands up best to the APGD preset, which a trial cannot merely blunt."""
-    finalists = folder.finalists()
+def choose_winners(folder: StudyFolder, materials: Materials, workers: OpenWorkers) -> list[Trial]:
+    """Each arm's finalist that stands up best to the APGD preset, which a trial cannot merely
+    blunt. The best of them comes first. An arm may have none."""
+    finalists = [trial for arm in folder.space.variants for trial in folder.finalists(arm)]
     if not finalists:
         raise StudyError(_why_no_winner(folder))
+    is_contested = len({trial.arm for trial in finalists}) < len(finalists)
     for trial in finalists:
-        if trial.rescored is None and len(finalists) > 1:
-            settings = settings_of(trial, folder.space)
+        if trial.rescored is None and is_contested:
+            settings = trial.settings(folder.space)
             val = materials.data(settings).val
             cheap = settings.evaluate.model_copy(update={"preset": "apgd", "curve": []})
             model = _best_model(folder, materials, trial)
@@ -38,20 +39,28 @@ def choose_winner(folder: StudyFolder, materials: Materials, workers: OpenWorker
             with progress(f"Re-scoring trial {trial.number}") as update:
                 standing = evaluation.run(workers, update).standing(0)
             folder.record.rescore(trial.number, class_mean(standing, val.labels))
-    rescored = [folder.record.trials[trial.number] for trial in finalists]
-    return max(rescored, key=lambda trial: trial.rescored or 0)
+    ranked = sorted(
+        (folder.record.trials[trial.number] for trial in finalists),
+        key=lambda trial: (is_contested and trial.rescored, trial.best.val_robust),
+        reverse=True,
+    )
+    winners: dict[str, Trial] = {}
+    for trial in ranked:
+        winners.setdefault(trial.arm, trial)
+    return list(winners.values())
 
 
 def publish(
     folder: StudyFolder, materials: Materials, winner: Trial, workers: OpenWorkers
 ) -> dict[str, Any]:
     """Score the winner on the test split, and write `best/`, `evaluation/` and `summary.json`."""
-    settings, model = settings_of(winner, folder.space), _best_model(folder, materials, winner)
+    settings, model = winner.settings(folder.space), _best_model(folder, materials, winner)
     data, output = materials.data(settings), folder.path / "evaluation"
     evaluation = Evaluation(model, data.test, settings.evaluate, settings.seed, output)
     with progress(f"{TITLES[settings.evaluate.preset]} on trial {winner.number}") as update:
         evaluation.run(workers, update)
     result = summarise(evaluation, model.classes)
+    result["extra_training_images"] = len(data.extra or ())
     if result["collapsed"]:
         raise StudyError(
             f"The best trial, {winner.number}, has collapsed: it predicts one class for the "
@@ -67,6 +76,7 @@ def publish(
             "evaluation": result,
             "validation": asdict(winner.best) | {"val_apgd": winner.rescored},
         },
+        "data": data.facts(),
         "trials": {
             state: sum(trial.state == state for trial in trials)
             for state in ("complete", "pruned", "failed")
@@ -78,14 +88,14 @@ def publish(
     }
     # The summary goes first and comes back last, so it never describes another trial's model.
     (folder.path / "summary.json").unlink(missing_ok=True)
-    save_model(model, folder.path / "best", settings, data.carving, validation=asdict(winner.best))
+    save_model(model, folder.path / "best", settings, data, validation=asdict(winner.best))
     write_evaluation(output, evaluation, result, model.classes)
     write_json(folder.path / "summary.json", summary)
     return summary
 
 
 def _best_model(folder: StudyFolder, materials: Materials, trial: Trial) -> Classifier:
-    model = materials.new_model(settings_of(trial, folder.space))
+    model = materials.new_model(trial.settings(folder.space))
     saved = folder.checkpoints.load(trial.number)
     assert saved
     model.load_state_dict(saved["best_weights"])

@@ -44,10 +44,12 @@ def read_space(space: str, overrides: Sequence[str] = (), data: str | None = Non
 
 
 def check_source(data: DataSettings) -> None:
-    if data.source not in BUILT_IN_SOURCES and not Path(data.source).is_dir():
+    source = Path(data.source)
+    is_table = source.is_file() and source.suffix.lower() in (".csv", ".tsv", ".txt")
+    if not (data.source in BUILT_IN_SOURCES or source.is_dir() or is_table):
         raise InputError(
-            f"data.source: {data.source} is not a folder. Give --data a folder of images, "
-            f"or one of: {', '.join(BUILT_IN_SOURCES)}."
+            f"data.source: {source} is not a folder or a CSV file. Give --data one of those, "
+            f"or one of: {', '.join(BUILT_IN_SOURCES)}.{nearest(source.name, BUILT_IN_SOURCES)}"
         )
 
 
@@ -81,7 +83,9 @@ def _parse(content: bytes | str, origin: str) -> Any:
 def _dotted(document: dict[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in document.items():
-        if name not in SECTIONS:
+        if name == "arms":
+            entries = {"arms": _arms(value or {})}
+        elif name not in SECTIONS:
             entries = {str(name): value}
         elif isinstance(value, dict | None):
             entries = {f"{name}.{key}": inner for key, inner in (value or {}).items()}
@@ -92,6 +96,18 @@ def _dotted(document: dict[Any, Any]) -> dict[str, Any]:
             raise InputError(f"{twice.pop()} is given twice. Keep one.")
         flat |= entries
     return flat
+
+
+def _arms(written: Any) -> dict[str, dict[str, Any]]:
+    if not isinstance(written, dict) or not all(
+        isinstance(overrides, dict | None) and "arms" not in (overrides or {})
+        for overrides in written.values()
+    ):
+        raise InputError(
+            f"arms: {quote(written)} must give each name its settings, such as "
+            "{base: {}, TrH: {train: {sigma: 0.05}}}."
+        )
+    return {str(name): _dotted(overrides or {}) for name, overrides in written.items()}
 
 
 def _apply(override: str, flat: dict[str, Any]) -> None:

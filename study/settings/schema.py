@@ -15,12 +15,14 @@ from study.settings.values import (
     Seed,
     Share,
     Text,
+    Whole,
     absolute,
     check_radius,
     read_name,
 )
 
-BUILT_IN_SOURCES = ("digits",)
+BUILT_IN_SOURCES = ("digits", "cifar10", "cifar100", "fashion-mnist")
+Resize = Literal["whole", "center_crop"]
 Norm = Literal["linf", "l2"]
 Preset = Literal["standard", "apgd"]
 
@@ -33,9 +35,19 @@ class Section(BaseModel):
 
 class DataSettings(Section):
     source: Text
-    """`digits`, or a folder of images."""
+    """`digits`, `cifar10`, `cifar100`, `fashion-mnist`, a folder of images, or a CSV file."""
+    root: FilePath | None = None
+    """A folder that has the named data set's files. `null`: download them once, to the cache."""
+    resize: Annotated[Resize, AnyCase] = "whole"
+    """`whole`, or `center_crop`: the middle 87.5% of the shorter side, as usual for ImageNet."""
     augment: Annotated[Literal["none", "crop", "crop_flip"], AnyCase] = "none"
     """`none`, `crop` (shifts of up to an eighth of the side) or `crop_flip`."""
+    balance: bool = False
+    """Draw every class equally often in training, however many images it has."""
+    extra: FilePath | None = None
+    """More images for training only: a folder of classes, or an `.npz` of images and labels."""
+    extra_ratio: Annotated[Number, Field(gt=0, lt=1)] = 0.5
+    """The share of each batch that comes from `data.extra`."""
     train_limit: Count | None = None
     """Train on a seeded subset that keeps the classes' proportions."""
     val_limit: Count | None = None
@@ -44,6 +56,8 @@ class DataSettings(Section):
     """The share of the images, up to 5,000, carved out for each missing split."""
     split_seed: Seed = 0
     """Seeds the carving and the two limits. It is the same for every trial."""
+    memory_mib: NonNegative = 256.0
+    """A split that is larger than this, decoded, is streamed from disk instead of kept."""
 
     @field_validator("source")
     @classmethod
@@ -85,14 +99,22 @@ class TrainSettings(Section):
     """γ, the weight of ‖θ‖² in the loss."""
     sigma: NonNegative = 0.0
     """σ, the prior's deviation. TrH has the weight σ²/2."""
+    prior: Annotated[Literal["zero", "pretrained"], AnyCase] = "zero"
+    """The prior's centre. `pretrained` turns ‖θ‖² into ‖θ − θ₀‖²."""
     epsilon: NonNegative | None = None
     """The training attack's radius. `null`: `evaluate.epsilon`."""
+    attack: Annotated[Literal["pgd", "n_fgsm"], AnyCase] = "pgd"
+    """`pgd`, or `n_fgsm`: one step from strong noise, which is far cheaper but can collapse."""
     attack_steps: Count = 10
     """PGD steps in training."""
     epochs: Count = 10
     """Passes over the training images."""
     batch_size: Count = 64
     """Images in a step, across all of a trial's workers."""
+    micro_batch: Count | None = None
+    """Images that a worker passes through the model at once, adding up their gradients."""
+    checkpoint_activations: bool = False
+    """Compute each block's activations again in the backward pass, instead of keeping them."""
     optimizer: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
     """`adam` or `sgd`."""
     learning_rate: Positive = 5e-4
@@ -105,6 +127,14 @@ class TrainSettings(Section):
     """The share of the steps over which the training radius rises."""
     clip_norm: NonNegative = 1.0
     """The largest gradient norm. 0 is off."""
+    label_smoothing: Annotated[Share, Field(lt=1)] = 0.0
+    """The share of each label that is spread over all classes, such as 0.1."""
+    mixup: NonNegative = 0.0
+    """Mixup's α, such as 0.3. 0 is off."""
+    cutmix: NonNegative = 0.0
+    """CutMix's α, such as 1. 0 is off. With Mixup too, each batch gets one of the two."""
+    randaugment: Annotated[Whole, Field(ge=0, le=10)] = 0
+    """The magnitude of RandAugment's two operations, up to 10. 0 is off."""
     swa: Annotated[Share, Field(lt=1)] = 0.0
     """The decay of a moving average of the weights, such as 0.995. 0 is off."""
     awp: NonNegative = 0.0
@@ -126,6 +156,12 @@ class EvaluateSettings(Section):
     """More radii at which to score the winner, for a robustness curve."""
     batch_size: Count | None = None
     """Images that a worker attacks at once. `null`: by the device and the image size."""
+    ordinary: bool = True
+    """Also train and score a model with no attack or penalty, to show what robustness cost."""
+    layer_trh: Annotated[Whole, Field(ge=0)] = 0
+    """Random probes with which to estimate each layer's TrH during training. 0 is off."""
+    show_images: bool = False
+    """Put adversarial examples of your own images in the report, which may get shared."""
 
     @model_validator(mode="after")
     def _radii_are_in_pixel_units(self) -> Self:
@@ -136,7 +172,7 @@ class EvaluateSettings(Section):
 
 class SearchSettings(Section):
     trials: Count = 16
-    """The trial budget. Raise it to extend a finished study."""
+    """The trial budget, for each arm. Raise it to extend a finished study."""
     hours: Positive | None = None
     """The time budget, over all launches. No trial starts that is expected to overrun it."""
     sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
@@ -193,6 +229,10 @@ class Settings(Section):
     """Names the MLflow experiment and the default folder. Defaults to the file's name."""
     seed: Seed = 0
     """Seeds the search, the new head, the order of images and the attacks."""
+    arms: dict[Annotated[Text, Field(max_length=100)], dict[str, Any]] = {}
+    """Methods to compare, by name, each with its own `train` and `model` settings or ranges."""
+    seeds: list[Seed] = []
+    """Each arm's winner is retrained on these. `[]`: the three after `seed`, if there are arms."""
     data: DataSettings
     model: ModelSettings
     train: TrainSettings = TrainSettings()
@@ -210,6 +250,11 @@ class Settings(Section):
             raise ValueError(
                 f"train.batch_size: {self.train.batch_size} leaves some of the "
                 f"search.workers_per_trial: {self.search.workers_per_trial} with no image."
+            )
+        if self.seeds and not 2 <= len(set(self.seeds) - {self.seed}) == len(self.seeds):
+            raise ValueError(
+                f"seeds: {self.seeds} must be two or more different seeds, without the search's "
+                f"own seed: {self.seed}, on which the winners were picked."
             )
         return self
 

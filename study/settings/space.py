@@ -2,19 +2,19 @@
 
 import itertools
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from study.errors import InputError, nearest
 from study.settings.ranges import Range, read_range, written_values
-from study.settings.schema import ModelSettings, Settings, nest
-from study.settings.validation import check_known, quote, validate
+from study.settings.schema import ModelSettings, Settings, flatten, nest
+from study.settings.validation import check_known, quote, validate, validate_as
 
 Point = dict[str, Any]
 """Values for a space's ranges, by dotted key."""
 
-MAX_MODELS = 256
+MAX_MODELS, MAX_ARMS = 256, 64
 
 
 def label(key: str) -> str:
@@ -28,9 +28,48 @@ class Space:
     """The settings with every range at its first value."""
     fixed: dict[str, Any]
     ranges: dict[str, Range]
+    arms: dict[str, "Space"] = field(default_factory=dict)
+    """This space under each arm's overrides. The first is the base of the comparison."""
 
     @classmethod
     def from_flat(cls, flat: dict[str, Any]) -> "Space":
+        shared = flat | {"arms": {}}
+        overrides = flat.get("arms") or ({"base": {}} if flat.get("seeds") else {})
+        if not overrides:
+            return cls._without_arms(shared)
+        if len(overrides) > MAX_ARMS:
+            raise InputError(f"arms: there are {len(overrides)}. The limit is {MAX_ARMS}.")
+        # A start may name a setting that only some arms search.
+        space = cls._without_arms(shared | {"search.start": []})
+        starts = validate_as(list[dict[str, Any]], "search.start", flat.get("search.start", []))
+        arms = {name: cls._arm(name, shared, own, starts) for name, own in overrides.items()}
+        for start in starts:
+            if not any(start in arm.base.search.start for arm in arms.values()):
+                raise InputError(f"search.start: no arm searches all of {quote(start)}.")
+        resolved = {name: {key: arms[name].flat()[key] for key in overrides[name]} for name in arms}
+        seeds = space.base.seeds or [(space.base.seed + step) % 2**32 for step in (1, 2, 3)]
+        changes = {"arms": resolved, "seeds": seeds, "search.start": starts}
+        return replace(space, base=validate(flatten(space.base.model_dump()) | changes), arms=arms)
+
+    @classmethod
+    def _arm(
+        cls, name: str, shared: dict[str, Any], own: dict[str, Any], starts: list[Point]
+    ) -> "Space":
+        try:
+            for key in own:
+                check_known(key)
+                if not key.startswith(("train.", "model.")):
+                    raise InputError(f"{key}: an arm may change only train and model.")
+            flat = shared | own | {"seeds": []}
+            searched = {n for k, v in flat.items() if isinstance(v, dict) for n in (k, label(k))}
+            own_starts = [start for start in starts if start.keys() <= searched]
+            return cls._without_arms(flat | {"search.start": own_starts})
+        except InputError as error:
+            raise InputError(f"arms: {quote(name)}: {error}") from None
+
+    @classmethod
+    def _without_arms(cls, flat: dict[str, Any]) -> "Space":
+        flat = {key: value for key, value in flat.items() if key != "arms"}
         for key in flat:
             check_known(key)
         written = {key: value for key, value in flat.items() if isinstance(value, dict)}
@@ -52,11 +91,24 @@ class Space:
         space.starts()
         return space
 
+    @property
+    def variants(self) -> dict[str, "Space"]:
+        """What is searched, by arm. A space with no arms is one, named by the empty string."""
+        return self.arms or {"": self}
+
+    @property
+    def varied(self) -> list[str]:
+        """The keys of the settings that can differ from trial to trial."""
+        overridden = (key for overrides in self.base.arms.values() for key in overrides)
+        return list(dict.fromkeys([*self.ranges, *overridden]))
+
     def at(self, point: Point) -> Settings:
         return validate(self.base.flat() | point)
 
     def models(self) -> list[ModelSettings]:
         """Every combination of the model's choices and extremes, so all are checked up front."""
+        if self.arms:
+            return list(dict.fromkeys(m for arm in self.arms.values() for m in arm.models()))
         options = {k: r.extremes for k, r in self.ranges.items() if k.startswith("model.")}
         if (count := math.prod(map(len, options.values()))) > MAX_MODELS:
             raise InputError(f"model: its choices make {count} models. The limit is {MAX_MODELS}.")
@@ -87,6 +139,11 @@ class Space:
 
     def single(self) -> Settings:
         """The one point of a space that has no ranges."""
+        if self.arms:
+            raise InputError(
+                "arms: study.train trains one setting. Compare them with study.run, or drop them "
+                "with --set arms=null --set seeds=[]."
+            )
         if self.ranges:
             fix = " ".join(f"--set {key}={r.extremes[0]}" for key, r in self.ranges.items())
             raise InputError(

@@ -18,6 +18,10 @@ from study.files import PARTIAL, write_bytes
 _MARKER = "marker"
 
 
+def _file(key: int | str) -> str:
+    return f"trial-{key}.pt" if isinstance(key, int) else f"retraining-{key}.pt"
+
+
 @dataclass
 class Checkpoints:
     location: str
@@ -48,13 +52,13 @@ class Checkpoints:
         except OSError:
             return False
 
-    def save(self, trial: int, state: dict[str, Any]) -> None:
+    def save(self, trial: int | str, state: dict[str, Any]) -> None:
         content = io.BytesIO()
         torch.save(state, content)
-        self._write(f"trial-{trial}.pt", content.getbuffer())
+        self._write(_file(trial), content.getbuffer())
 
-    def load(self, trial: int) -> dict[str, Any] | None:
-        name, (system, root) = f"trial-{trial}.pt", self._root
+    def load(self, trial: int | str) -> dict[str, Any] | None:
+        name, (system, root) = _file(trial), self._root
         if not self._exists(name):
             return None
         with system.open_input_stream(f"{root}/{name}") as file:
@@ -71,7 +75,10 @@ class Checkpoints:
         return {int(match[1]) for match in matches if match}
 
     def keep_only(self, trials: Collection[int]) -> None:
-        self._delete([f"trial-{trial}.pt" for trial in self.trials() if trial not in trials])
+        self._delete([_file(trial) for trial in self.trials() if trial not in trials])
+
+    def drop_retrainings(self) -> None:
+        self._delete([name for name in self._names() if name.startswith("retraining-")])
 
     def _write(self, name: str, content: bytes | memoryview) -> None:
         system, root = self._root

@@ -1,17 +1,22 @@
 """The study folder. docs/study-folder.md describes its format."""
 
 import json
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import study
 from study.errors import InputError, cause
 from study.files import PARTIAL, write_json
 from study.robust.materials import Materials
 from study.robust.model_folder import weights_hash
+from study.settings.schema import flatten
 from study.settings.space import Space
 from study.store.checkpoints import Checkpoints
 from study.store.lock import exclusive
@@ -19,11 +24,23 @@ from study.store.record import Record
 from study.store.trials import Trial, finalists, front
 
 FORMAT = 1
+_LIBRARIES = ("torch", "timm", "pyautoattack", "ray", "optuna", "mlflow")
+_OWN_FOLDERS = (".", "best", "evaluation", "rescoring", "ordinary", "comparison/*/*")
 
-# These may change between launches. Paths may too, since their contents are compared instead.
+# These may change between launches. For paths and arms, their contents are compared instead.
 _FREE = (
     "name",
+    "arms",
+    "seeds",
     "data.source",
+    "data.root",
+    "data.extra",
+    "data.memory_mib",
+    "train.micro_batch",
+    "train.checkpoint_activations",
+    "evaluate.ordinary",
+    "evaluate.layer_trh",
+    "evaluate.show_images",
     "model.weights",
     "evaluate.limit",
     "evaluate.preset",
@@ -39,16 +56,22 @@ class StudyFolder:
     space: Space
     record: Record
     checkpoints: Checkpoints
+    provenance: dict[str, Any]
+    """The `versions` of the last launch, and the facts of its `data`."""
 
-    def finalists(self) -> list[Trial]:
+    def summary(self) -> dict[str, Any] | None:
+        return _read_versioned(self.path / "summary.json")
+
+    def finalists(self, arm: str = "") -> list[Trial]:
         search, saved = self.space.base.search, self.checkpoints.trials()
-        trials = [trial for trial in self.record.trials if trial.number in saved]
+        trials = [trial for trial in self.record.of_arm(arm) if trial.number in saved]
         return finalists(trials, search.finalists, search.min_clean)
 
     def drop_spent_checkpoints(self) -> None:
         """Keep what can be resumed or can win, under this `min_clean` or a later one."""
-        running = [trial for trial in self.record.trials if trial.state == "running"]
-        useful = running + self.finalists() + front(self.record.trials)
+        useful = [trial for trial in self.record.trials if trial.state == "running"]
+        for arm in self.space.variants:
+            useful += self.finalists(arm) + front(self.record.of_arm(arm))
         self.checkpoints.keep_only({trial.number for trial in useful})
 
 
@@ -79,13 +102,32 @@ def open_study(path: Path, space: Space, materials: Materials) -> StudyFolder:
         manifest = None
     study_id = manifest["id"] if manifest else uuid.uuid4().hex[:16]
     manifest = {"format": FORMAT, "id": study_id, "identity": identity, "space": space.resolved()}
+    data = materials.data(next(iter(space.variants.values())).base)
+    manifest["provenance"] = provenance = {
+        "versions": {"study": study.__version__} | {name: version(name) for name in _LIBRARIES},
+        "data": data.facts(),
+    }
     checkpoints = _checkpoints(path, manifest)
     checkpoints.prepare()
     write_json(path / "study.json", manifest)
-    for folder in (path, path / "best", path / "evaluation", path / "rescoring"):
-        for leftover in folder.glob(f"*.????????{PARTIAL}"):
+    for folder in _OWN_FOLDERS:
+        for leftover in path.glob(f"{folder}/*.????????{PARTIAL}"):
             leftover.unlink()
-    return StudyFolder(path, study_id, space, Record(journal), checkpoints)
+    return StudyFolder(path, study_id, space, Record(journal), checkpoints, provenance)
+
+
+def read_study(path: Path) -> StudyFolder:
+    """The study as it stands, without disturbing a driver that is running it."""
+    if not (manifest := _read_manifest(path / "study.json")):
+        inner = [str(found.parent) for found in path.glob("*/study.json")]
+        hint = f" Did you mean {' or '.join(inner[:3])}?" if inner else ""
+        raise InputError(f"{path} is not a study folder: it has no study.json.{hint}")
+    with tempfile.TemporaryDirectory() as scratch:
+        if (path / "trials.journal").exists():
+            shutil.copyfile(path / "trials.journal", Path(scratch, "trials.journal"))
+        record = Record(Path(scratch, "trials.journal"))
+    space, checkpoints = Space.from_flat(flatten(manifest["space"])), _checkpoints(path, manifest)
+    return StudyFolder(path, manifest["id"], space, record, checkpoints, manifest["provenance"])
 
 
 def _checkpoints(path: Path, manifest: dict[str, Any]) -> Checkpoints:
@@ -94,34 +136,47 @@ def _checkpoints(path: Path, manifest: dict[str, Any]) -> Checkpoints:
 
 
 def _read_manifest(path: Path) -> dict[str, Any] | None:
-    if not path.exists():
-        if (path.parent / "trials.journal").exists():
-            raise InputError(f"{path} is missing, so the trials beside it cannot be resumed.")
-        return None
+    if not path.exists() and (path.parent / "trials.journal").exists():
+        raise InputError(f"{path} is missing, so the trials beside it cannot be resumed.")
+    return _read_versioned(path)
+
+
+def _read_versioned(path: Path) -> dict[str, Any] | None:
     try:
-        manifest = json.loads(path.read_bytes())
-        version = manifest["format"]
+        content = json.loads(path.read_bytes())
+        found = content["format"]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({cause(error)}).") from None
-    if version != FORMAT:
-        raise InputError(f"{path.parent} has format {version}, and this version reads {FORMAT}.")
-    return manifest
+    if found != FORMAT:
+        raise InputError(f"{path.parent} has format {found}, and this version reads {FORMAT}.")
+    return content
 
 
-def _identity(space: Space, materials: Materials) -> dict[str, Any]:
-    """All that a trial's score depends on, apart from its own point."""
-    identity = {
+def _comparable_settings(space: Space) -> dict[str, Any]:
+    settings = {
         key: "a range" if key in space.ranges and key.startswith("train.") else value
         for key, value in space.flat().items()
         if key not in _FREE and (key == "search.storage" or not key.startswith("search."))
     }
     if space.base.train.epsilon is None:
-        del identity["train.epsilon"]  # It follows evaluate.epsilon, which is compared.
+        del settings["train.epsilon"]  # It follows evaluate.epsilon, which is compared.
+    return settings
+
+
+def _identity(space: Space, materials: Materials) -> dict[str, Any]:
+    """All that a trial's score depends on, apart from its own point."""
+    identity = _comparable_settings(space) | {"arms": list(space.arms)}
+    for name, arm in space.arms.items():
+        own = _comparable_settings(arm).items()
+        identity |= {f"arms.{name}.{k}": v for k, v in own if k in space.base.arms[name]}
     splits = [materials.splits[size] for size in sorted(materials.splits)]
     identity |= {
         "data (the classes)": materials.classes,
         "data (hash of the training images)": [s.train.fingerprint[:16] for s in splits],
         "data (hash of the validation images)": [s.val.fingerprint[:16] for s in splits],
+        "data (hash of the extra images)": [s.extra.fingerprint[:16] for s in splits if s.extra],
         "model (hash of the starting weights)": [
             weights_hash(net, without=net.get_classifier())[:16]
             for (_, pretrained, file), net in materials.backbones.items()

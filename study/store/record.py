@@ -28,6 +28,7 @@ STATES: dict[State, TrialState] = {
     "failed": TrialState.FAIL,
 }
 COMPLETE_TRIALS_BEFORE_PRUNING = 2
+STEPS_FOR_EACH_ARM = 1_000_000
 
 
 def distributions(ranges: dict[str, Range]) -> dict[str, BaseDistribution]:
@@ -71,13 +72,15 @@ class Record:
             for trial in self._study.get_trials(deepcopy=False)
         ]
 
-    def begin(self, point: Point, ranges: dict[str, Range], min_clean: float) -> Trial:
+    def begin(
+        self, point: Point, ranges: dict[str, Range], min_clean: float, arm: str = ""
+    ) -> Trial:
         """One line of the journal, so a kill leaves a whole trial or none."""
         trial = optuna.create_trial(
             state=TrialState.RUNNING,
             params=point,
             distributions=distributions(ranges),
-            user_attrs={"min_clean": min_clean},
+            user_attrs={"min_clean": min_clean, "arm": arm},
         )
         trial.datetime_start = datetime.now()
         self._study.add_trial(trial)
@@ -92,11 +95,18 @@ class Record:
                 self._note(number, f"epoch {epoch.epoch}", asdict(epoch))
         self.trials[number] = replace(self.trials[number], history=tuple(history))
 
-    def report(self, number: int, epoch: Epoch) -> bool:
-        """Enter an epoch in the comparison between trials. True if it is below their median."""
+    def of_arm(self, arm: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.arm == arm]
+
+    def report(self, number: int, epoch: Epoch, arm_number: int = 0) -> bool:
+        """Enter an epoch in the comparison within an arm. True if it is below the median."""
         value = merit(epoch, self.trials[number].min_clean)
-        self._storage.set_trial_intermediate_value(self._id(number), epoch.epoch, value)
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=COMPLETE_TRIALS_BEFORE_PRUNING)
+        # Optuna compares trials at the same step, so each arm has steps of its own.
+        step = arm_number * STEPS_FOR_EACH_ARM + epoch.epoch
+        self._storage.set_trial_intermediate_value(self._id(number), step, value)
+        pruner = optuna.pruners.MedianPruner(
+            n_startup_trials=0, n_min_trials=COMPLETE_TRIALS_BEFORE_PRUNING
+        )
         return pruner.prune(self._study, self._frozen(number))
 
     def end(self, number: int, state: State, error: str | None = None) -> Trial:
@@ -135,6 +145,7 @@ def _read(trial: FrozenTrial) -> Trial:
         state=next(name for name, state in STATES.items() if state == trial.state),
         point=dict(trial.params),
         min_clean=notes["min_clean"],
+        arm=notes["arm"],
         started=trial.datetime_start.timestamp(),
         ended=trial.datetime_complete.timestamp() if trial.datetime_complete else None,
         history=tuple(Epoch(**value) for key, value in notes.items() if key.startswith("epoch ")),

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from study.robust.epochs import Epoch, best_epoch
-from study.settings.space import Point
+from study.settings.schema import Settings
+from study.settings.space import Point, Space
 
 State = Literal["running", "complete", "pruned", "failed"]
 
@@ -23,6 +24,10 @@ class Trial:
     error: str | None = None
     rescored: float | None = None
     """Validation accuracy under the APGD preset, for a finalist."""
+    arm: str = ""
+
+    def settings(self, space: Space) -> Settings:
+        return space.variants[self.arm].at(self.point | {"search.min_clean": self.min_clean})
 
     @property
     def best(self) -> Epoch:

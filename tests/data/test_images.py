@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from torchvision import transforms
 
 from study.data.images import decode
 
@@ -34,3 +35,23 @@ def test_exif_rotation_is_applied(tmp_path):
     exif[0x0112] = 6
     pixels = decoded(tmp_path, Image.fromarray(np.rot90(upright)), exif=exif)
     assert (pixels == upright.transpose(2, 0, 1)).all()
+
+
+@pytest.mark.parametrize("shape", [(500, 375), (333, 480), (100, 90)])
+def test_the_centre_crop_is_torchvisions(tmp_path, shape):
+    coarse = np.random.default_rng(0).integers(0, 256, (30, 30, 3), np.uint8)
+    Image.fromarray(coarse).resize(shape).save(path := tmp_path / "photo.png")
+    resize = transforms.Resize(256, transforms.InterpolationMode.BICUBIC)
+    expected = np.asarray(transforms.CenterCrop(224)(resize(Image.open(path))), int)
+    assert np.abs(decode(str(path), 224, "center_crop").transpose(1, 2, 0) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["a.avif", "a.bmp", "a.JPG", "a.ppm", "a.tif", "a.webp"])
+def test_every_format_gives_the_same_colour(tmp_path, name):
+    pixels = decoded(tmp_path, Image.new("RGB", (400, 90), (200, 100, 40)), name)
+    assert np.abs(pixels.mean((1, 2)) - (200, 100, 40)).max() < 4
+
+
+def test_too_many_pixels_are_refused_before_decoding(tmp_path):
+    with pytest.raises(ValueError, match="over 80,000,000 pixels"):
+        decoded(tmp_path, Image.new("1", (10_000, 9_000)))

@@ -1,22 +1,19 @@
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from study.data import splits
-from study.data.batches import Batches, shard
-from study.data.images import ImageFiles
+from study.data.dataset import Dataset
+from study.data.images import LazyImages
 from study.data.sampling import stratified
-from study.data.splits import Dataset, Split
 from study.errors import InputError
 from study.settings.schema import DataSettings
+from tests.helpers import load_splits as load
 from tests.helpers import write_images
-
-
-def load(source, **settings):
-    return Dataset(DataSettings(source=str(source), **settings)).splits(8)
 
 
 def test_the_digits_are_divided_without_overlap():
@@ -81,11 +78,10 @@ def test_folders_that_cannot_be_used(tmp_path, counts, words):
         load(write_images(tmp_path, counts))
 
 
-def test_a_large_folder_is_read_from_disk_with_the_same_result(tmp_path, monkeypatch):
+def test_a_large_folder_is_read_from_disk_with_the_same_result(tmp_path):
     in_memory = load(write_images(tmp_path, {"a": 8, "b": 8}, size=20))
-    monkeypatch.setattr(splits, "MAX_BYTES_IN_MEMORY", 0)
-    on_disk = load(tmp_path)
-    assert isinstance(on_disk.train.pixels, ImageFiles)
+    on_disk = load(tmp_path, memory_mib=0)
+    assert isinstance(on_disk.train.pixels, LazyImages)
     assert on_disk.train.fingerprint == in_memory.train.fingerprint
 
 
@@ -106,17 +102,56 @@ def test_a_sample_is_not_the_first_files():
     assert set(stratified(labels, 10, 0)) != set(stratified(labels, 10, 1))
 
 
-@given(st.integers(1, 5), st.integers(0, 20), st.sampled_from(["none", "crop", "crop_flip"]))
-def test_workers_shards_make_up_the_same_batch(workers, step, augment):
-    pixels = np.random.default_rng(0).integers(0, 256, (30, 3, 8, 8), np.uint8)
-    batches = Batches(Split(pixels, np.arange(30), ()), 7, augment, seed=0)
-    parts = [batches.load(step, shard(7, rank, workers))[0] for rank in range(workers)]
-    assert (np.concatenate(parts) == batches.load(step, slice(None))[0]).all()
+@pytest.mark.parametrize("memory_mib", [0, 256])
+def test_copies_of_held_out_images_are_kept_out_of_training(tmp_path, memory_mib):
+    for split in ("train", "val", "test", "more"):
+        write_images(tmp_path / split, {"a": 4, "b": 4})
+    # Another format, name and class hide none of them, and neither does a limit on validation.
+    Image.open(tmp_path / "test/a/0.png").save(tmp_path / "train/b/copy.bmp")
+    for original, copy in (
+        ("val/b/3", "train/b/9"),
+        ("test/b/1", "val/a/9"),
+        ("val/a/2", "more/a/9"),
+    ):
+        shutil.copy(tmp_path / f"{original}.png", tmp_path / f"{copy}.png")
+    data = load(tmp_path, extra=str(tmp_path / "more"), val_limit=2, memory_mib=memory_mib)
+    assert data.duplicates == {
+        "val": ["val/a/9.png"],
+        "train": ["train/b/9.png", "train/b/copy.bmp"],
+        "extra": ["a/9.png"],
+    }
+    assert [len(split) for split in (data.train, data.val, data.test, data.extra)] == [8, 2, 8, 8]
 
 
-def test_augmentation_shifts_and_flips():
-    pixels = np.zeros((400, 3, 8, 8), np.uint8)
-    pixels[:, :, 3, 1] = 255
-    batch, _ = Batches(Split(pixels, np.zeros(400), ()), 400, "crop_flip", 0).load(0, slice(None))
-    _, rows, columns = np.nonzero(batch[:, 0])
-    assert (set(rows), set(columns)) == ({2, 3, 4}, {0, 1, 2, 5, 6, 7})
+def test_a_validation_split_that_is_the_test_split_is_refused(tmp_path):
+    write_images(tmp_path / "train", {"a": 4, "b": 4})
+    (tmp_path / "val").symlink_to(write_images(tmp_path / "test", {"a": 2, "b": 2}))
+    with pytest.raises(InputError, match="Every image of the val split"):
+        load(tmp_path)
+
+
+def test_names_in_any_script_links_and_tiny_classes(tmp_path):
+    store = write_images(tmp_path / "store", {"one": 1, "many": 30})
+    write_images(tmp_path / "images", {"猫": 3, "cafe\u0301": 9}, size=9)
+    (tmp_path / "images/كلب").symlink_to(store / "many")
+    (tmp_path / "images/lone").mkdir()
+    (tmp_path / "images/lone/صورة.PNG").symlink_to(store / "one/0.png")
+    data = load(tmp_path / "images")
+    assert data.classes == ["caf\u00e9", "lone", "كلب", "猫"]
+    assert set(data.train.labels) == {0, 1, 2, 3} and set(data.test.labels) == {0, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"image": np.zeros((2, 8, 8, 3)), "label": [0, 1]}, "must be uint8"),
+        ({"image": np.zeros((2, 3, 8, 8), np.uint8), "label": [0, 1]}, "N×H×W×3"),
+        ({"image": np.zeros((2, 8, 8), np.uint8), "label": [0, 10]}, "from 0 to 9"),
+        ({"data": [1]}, "but has: data"),
+        ({"image": np.array([print], object), "label": [0]}, "neither a folder"),
+    ],
+)
+def test_extra_arrays_that_cannot_be_used(tmp_path, arrays, words):
+    np.savez(tmp_path / "extra.npz", **arrays)
+    with pytest.raises(InputError, match=words):
+        load("digits", extra=str(tmp_path / "extra.npz"))

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study.robust.attacks import pgd
+from study.robust.attacks import n_fgsm, pgd
 from study.robust.margin_attack import survives_margin_attack
 from study.robust.threat import Ball
 from tests.helpers import interior_images, linear_distance, linear_model
@@ -78,3 +78,14 @@ def test_the_validation_attack_is_not_put_off_by_a_useless_first_step():
         return torch.stack([margin, torch.zeros_like(margin)], 1)
 
     assert not survives_margin_attack(dipping, images, torch.tensor([0]), Ball("linf", radius))
+
+
+def test_n_fgsm_steps_once_from_its_noise_and_is_not_projected():
+    model, images = linear_model(2), interior_images(20)
+    labels, ball = torch.zeros(20, dtype=torch.long), Ball("linf", 0.05)
+    start = 2 * ball.uniform(images.shape, torch.Generator().manual_seed(0))
+    loss = partial(F.cross_entropy, target=labels, reduction="none")
+    moved = n_fgsm(model, loss, images, start, ball) - images
+    uphill = (model[1].weight[1] - model[1].weight[0]).sign().view(3, 6, 6)
+    torch.testing.assert_close(moved, start + 0.05 * uphill)
+    assert moved.abs().max() > 0.14

@@ -4,11 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from study.robust.baselines import second_order_loss
+from study.robust.baselines import second_moments, second_order_loss
 from study.robust.team import Team
 from study.robust.update import Updater
 from tests.helpers import CPU, small_space, small_trainer
 from tests.robust.test_training import ONE_PLAIN_STEP
+
+
+def s2o(logits, labels):
+    return second_order_loss(logits, labels, second_moments(logits))
 
 
 def test_swa_exports_the_moving_average_and_trains_on_undisturbed():
@@ -40,15 +44,13 @@ def test_awp_takes_the_gradient_at_perturbed_weights(vit):
 def test_s2o_follows_its_rule():
     logits, labels = torch.randn(6, 4), torch.tensor([0, 1, 2, 3, 1, 0])
     moments = sum(torch.outer(z, z) for z in logits).abs()
-    for z, label, loss in zip(
-        logits, labels, second_order_loss(logits, labels, Team(CPU)), strict=True
-    ):
+    for z, label, loss in zip(logits, labels, s2o(logits, labels), strict=True):
         room = [0 if j == label else moments[label].max() - moments[label, j] for j in range(4)]
         target = torch.tensor([0.2 if j == label else 0.8 * room[j] / sum(room) for j in range(4)])
         expected = (torch.xlogy(target, target) - target * z.log_softmax(0)).sum()
         torch.testing.assert_close(loss, expected)
     # With no differences between the moments, the rest is spread evenly: here, 0.2 on each class.
-    even = second_order_loss(torch.ones(2, 5), labels[:2], Team(CPU))
+    even = s2o(torch.ones(2, 5), labels[:2])
     assert even.tolist() == pytest.approx([0, 0], abs=1e-6)
 
 
@@ -62,5 +64,5 @@ def test_s2o_takes_its_share_of_the_cross_entropy(vit, loss):
         return updater.loss.terms(updater.forward, images, attacked, labels)[0]
 
     entropy = F.cross_entropy(vit(attacked if loss == "at" else images), labels, reduction="none")
-    soft = sum(second_order_loss(vit(batch), labels, Team(CPU)) for batch in (images, attacked)) / 2
+    soft = sum(s2o(vit(batch), labels) for batch in (images, attacked)) / 2
     torch.testing.assert_close(value(0.3) - value(0), 0.3 * (soft - entropy), atol=1e-4, rtol=1e-3)

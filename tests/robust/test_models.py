@@ -12,7 +12,7 @@ from study.robust.classifier import Architecture
 from study.robust.materials import Materials
 from study.robust.model_folder import save_model
 from study.settings.schema import ModelSettings
-from tests.helpers import PRETRAINED, small_space
+from tests.helpers import PRETRAINED, load_splits, small_space
 
 
 def test_the_model_normalises_inside_with_its_own_values():
@@ -57,7 +57,7 @@ def test_sizes_follow_the_images(pretrained_backbone, usual, size, patch):
 def test_a_saved_model_loads_as_it_was(tmp_path, name, size):
     space = small_space({"model.name": name, "model.depth": None, "model.image_size": size})
     model = Materials.gather(space).new_model(space.base)
-    save_model(model, tmp_path, space.base, None)
+    save_model(model, tmp_path, space.base, load_splits("digits"))
     loaded, images = study.load_model(tmp_path), torch.rand(2, 3, size, size)
     assert torch.equal(loaded(images), model(images))
     assert (loaded.classes, loaded.image_size, loaded.training) == (list("0123456789"), size, False)
@@ -67,12 +67,12 @@ def test_a_saved_model_loads_as_it_was(tmp_path, name, size):
 
 def test_a_score_never_stays_beside_other_weights(tmp_path, vit):
     settings, score = small_space().base, tmp_path / "evaluation.json"
-    save_model(vit, tmp_path, settings, None)
+    save_model(vit, tmp_path, settings, load_splits("digits"))
     score.touch()
-    save_model(vit, tmp_path, settings, None)
+    save_model(vit, tmp_path, settings, load_splits("digits"))
     assert score.exists()
     vit.head.bias.data += 1
-    save_model(vit, tmp_path, settings, None)
+    save_model(vit, tmp_path, settings, load_splits("digits"))
     assert not score.exists()
 
 

@@ -8,16 +8,21 @@ import torch
 import torch.multiprocessing
 import torch.nn.functional as F
 
-from study.robust.epochs import best_epoch
+from study.robust.epochs import best_epoch, robustness_collapse
+from study.robust.materials import Materials
 from study.robust.scores import class_mean, is_collapsed, wilson_interval
 from study.robust.team import Team
 from study.robust.threat import Ball
+from study.robust.timing import peak_tensor_bytes
 from study.robust.training import Diverged
 from study.robust.update import Updater, learning_rate_factor, warmup
 from study.robust.validation import validate
-from tests.helpers import CPU, small_space, small_trainer
+from tests.helpers import CPU, curve, small_space, small_trainer
 
 WHOLE_OBJECTIVE = {"train.gamma": 0.01, "train.sigma": 0.1, "train.attack_steps": 2}
+RECIPES = {"train.mixup": 0.4, "train.cutmix": 1, "train.randaugment": 5, "data.balance": True}
+RECIPES |= {"train.attack": "n_fgsm", "train.label_smoothing": 0.1, "train.prior": "pretrained"}
+LESS_MEMORY = {"train.micro_batch": 3, "train.checkpoint_activations": True}
 BASELINES = {"train.swa": 0.9, "train.awp": 0.01, "train.s2o": 0.2}
 ONE_PLAIN_STEP = {
     "train.optimizer": "sgd",
@@ -35,17 +40,29 @@ def finish(trainer):
     return trainer
 
 
-def test_a_step_descends_the_whole_objective(vit):
-    settings = small_space(WHOLE_OBJECTIVE | ONE_PLAIN_STEP | {"train.epsilon": 0}).base
+@pytest.mark.parametrize(("prior", "smoothing"), [("zero", 0), ("pretrained", 0.2)])
+def test_a_step_descends_the_whole_objective(vit, prior, smoothing):
+    changes = {"train.epsilon": 0, "train.prior": prior, "train.label_smoothing": smoothing}
+    settings = small_space(WHOLE_OBJECTIVE | ONE_PLAIN_STEP | changes).base
+    updater = Updater(vit, settings, Team(CPU), 10, torch.float32)
+    centre = {
+        name: weight.detach().clone() * (prior == "pretrained" and not name.startswith("head"))
+        for name, weight in vit.net.named_parameters()
+    }
+    for weight in vit.parameters():
+        weight.data += 0.02 * torch.randn_like(weight)
     images, labels, reference = torch.rand(4, 3, 16, 16), torch.arange(4), copy.deepcopy(vit)
-    Updater(vit, settings, Team(CPU), 10, torch.float32).step(0, images, labels, 4)
+    distance = updater.prior.squared_distance()
+    updater.step(0, images, labels, 4)
 
     net = reference.net
     features = net.forward_head(net.forward_features(2 * images - 1), pre_logits=True)
     p = net.head(features).softmax(1)
     trh = ((features.square().sum(1) + 1) * (1 - p.square().sum(1))).mean()
-    norm = sum(weight.square().sum() for weight in net.parameters())
-    (F.nll_loss(p.log(), labels) + 0.01 * norm + 0.1**2 / 2 * trh).backward()
+    norm = sum((weight - centre[name]).square().sum() for name, weight in net.named_parameters())
+    torch.testing.assert_close(distance, norm, rtol=1e-4, atol=0)
+    entropy = (1 - smoothing) * F.nll_loss(p.log(), labels) - smoothing * p.log().mean()
+    (entropy + 0.01 * norm + 0.1**2 / 2 * trh).backward()
     for after, before in zip(vit.parameters(), net.parameters(), strict=True):
         torch.testing.assert_close((before - after) / 0.1, before.grad, rtol=1e-3, atol=2e-4)
 
@@ -106,7 +123,12 @@ def test_the_kept_weights_are_the_best_epochs():
 
 @pytest.mark.parametrize(
     "changes",
-    [{"data.augment": "crop_flip"}, BASELINES, {"model.name": "test_resnet", "model.depth": None}],
+    [
+        RECIPES | {"data.augment": "crop_flip"},
+        BASELINES,
+        BASELINES | {"train.loss": "trades"},
+        {"model.name": "test_resnet", "model.depth": None},
+    ],
 )
 def test_resuming_at_any_checkpoint_gives_the_same_weights(changes):
     changes = changes | WHOLE_OBJECTIVE | {"train.epochs": 2}
@@ -128,9 +150,12 @@ def test_divergence_is_an_error():
         small_trainer({"train.learning_rate": 1e30}).advance()
 
 
-def each_recipe(team):
-    losses = [{"train.loss": "at"}, {"train.loss": "trades"}]
-    return [two_steps(loss | extra, team) for loss in losses for extra in ({}, BASELINES)]
+def each_recipe(team, more=None):
+    return [
+        two_steps({"train.loss": loss} | extra | (more or {}), team)
+        for loss in ("at", "trades")
+        for extra in ({}, BASELINES, BASELINES | RECIPES)
+    ]
 
 
 def two_steps(recipe, team):
@@ -146,15 +171,57 @@ def two_steps(recipe, team):
 def as_worker(rank, folder):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
-    torch.save(each_recipe(Team(CPU, rank, 2)), folder / f"{rank}.pt")
+    team = Team(CPU, rank, 2)
+    torch.save(each_recipe(team) + each_recipe(team, LESS_MEMORY), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 
 
 def test_two_workers_give_the_same_update_as_one(tmp_path):
     torch.multiprocessing.spawn(as_worker, (tmp_path,), nprocs=2)
-    alone = each_recipe(Team(CPU))
+    alone = each_recipe(Team(CPU)) * 2
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-4, atol=1e-5)
+
+
+def test_saving_memory_leaves_the_update_as_it_is():
+    saving, plain = each_recipe(Team(CPU), LESS_MEMORY), each_recipe(Team(CPU))
+    torch.testing.assert_close(saving, plain, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "vit_tiny_r_s16_p8_224"])
+def test_each_way_of_saving_memory_saves_some(name):
+    model = {"model.name": name, "model.depth": None, "model.image_size": 64, "data.val_limit": 10}
+    space = small_space(model | {"data.train_limit": 64, "train.batch_size": 64})
+    materials = Materials.gather(space)
+
+    def peak(changes):
+        # With no attack, whose own memory checkpointing does not touch.
+        settings = space.at(changes | {"train.epsilon": 0})
+        return peak_tensor_bytes(lambda: materials.new_trainer(settings, Team(CPU)), CPU)
+
+    plain = peak({})
+    assert all(peak({key: value}) < plain for key, value in [*LESS_MEMORY.items()])
+
+
+def test_the_gap_compares_training_and_validation_under_one_attack():
+    changes = {"data.train_limit": 50, "train.batch_size": 10, "train.epochs": 11}
+    trainer = finish(small_trainer(changes | {"train.gamma": 1e-4, "train.sigma": 0.01}))
+    assert [epoch.epoch for epoch in trainer.history if epoch.train_robust is not None] == [
+        1,
+        6,
+        11,
+    ]
+    ball, last = Ball("linf", 0.05), trainer.history[-1].metrics()
+    scores = validate(trainer.model, trainer.updater.view, trainer.data.train, ball, trainer.team)
+    assert last["generalisation_gap"] == scores["val_robust"] - last["val_robust"] > 0
+    assert last["beta"] == pytest.approx(5e7)
+
+
+def test_a_sudden_collapse_is_reported_and_the_epoch_before_it_kept():
+    history = curve([0.1, 0.04, 0.4, 0.02, 0.01])
+    assert robustness_collapse(history[:3]) is None
+    assert "epoch 4, from 40.0% to 2.0%" in robustness_collapse(history)
+    assert best_epoch(history).epoch == 3
 
 
 def test_a_model_that_ignores_the_rare_class_does_not_rank_first():

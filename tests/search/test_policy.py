@@ -5,7 +5,6 @@ import math
 import pytest
 
 from study.errors import InputError, StudyError
-from study.robust.epochs import Epoch
 from study.robust.materials import Materials
 from study.search.layout import plan_layout
 from study.search.policy import Policy
@@ -14,16 +13,9 @@ from study.search.sampling import propose
 from study.settings.schema import SearchSettings
 from study.store.folder import open_study
 from study.store.trials import front
-from tests.helpers import small_space, write_images
+from tests.helpers import curve, small_space, write_images
 
 GAMMA = {"train.gamma": {"low": 1e-6, "high": 1e-2, "log": True}}
-
-
-def curve(robust, clean=0.9, seconds=1.0):
-    return [
-        Epoch(n, 1, 0, 0, 1, clean, value, clean, value, False, 1, seconds)
-        for n, value in enumerate(robust, 1)
-    ]
 
 
 @pytest.fixture
@@ -166,3 +158,25 @@ def test_data_is_compared_by_its_contents(launch, tmp_path):
 def test_layouts_fill_what_is_there(settings, trials, nodes, crews, resources):
     layout = plan_layout(SearchSettings(**settings), trials, nodes, local=False)
     assert (layout.crews_on(nodes), layout.resources) == (crews, resources)
+
+
+ARMS = {"base": {}, "TrH": {"train.sigma": {"low": 0.01, "high": 0.1}}}
+
+
+def test_arms_take_turns_and_are_pruned_only_against_their_own(launch):
+    policy = launch({"arms": ARMS, "search.trials": 4})
+    trials = [
+        play(policy, curve([score] * 3)) for score in (0.9, 0.2, 0.9, 0.2, 0.5, 0.3, 0.95, 0.1)
+    ]
+    assert policy.next_trial() is None
+    assert [(t.arm, "train.sigma" in t.point) for t in trials] == [("base", 0), ("TrH", 1)] * 4
+    assert [trial.number for trial in trials if trial.state == "pruned"] == [4, 7]
+    assert [trial.number for trial in policy.folder.finalists("TrH")] == [5, 1, 3]
+    with pytest.raises(InputError, match=r"arms\.TrH\.train\.sigma: was a range"):
+        launch({"arms": ARMS | {"TrH": {"train.sigma": 0.1}}})
+
+
+def test_when_time_is_up_the_arms_finish_their_round(launch):
+    policy = launch({"arms": ARMS, "search.hours": 1})
+    play(policy, curve([0.5] * 3, seconds=2000))
+    assert [trial.arm for trial in iter(policy.next_trial, None)] == ["TrH"]

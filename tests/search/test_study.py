@@ -168,8 +168,10 @@ def test_a_study_survives_every_way_of_being_stopped(tmp_path):
 
 def test_a_collapsed_model_is_not_exported(tmp_path):
     write_images(tmp_path / "images", {"common": 95, "rare": 12})
-    for path in (tmp_path / "images").rglob("*.png"):  # Nothing tells the classes apart.
-        Image.new("RGB", (8, 8)).save(path)
+    for number, path in enumerate((tmp_path / "images").rglob("*.png")):
+        image = Image.new("RGB", (8, 8))  # Nothing that can be learnt tells the classes apart.
+        image.putpixel(divmod(number % 64, 8), (1, number // 64, 0))
+        image.save(path)
     space = write_space(tmp_path)
     done = command(
         "run", "--space", space, "--data", "images", "--output", "out", cwd=tmp_path, status=1
@@ -177,6 +179,7 @@ def test_a_collapsed_model_is_not_exported(tmp_path):
     assert "collapsed" in done.stderr
     assert [row["collapsed"] for row in rows(tmp_path / "out")] == ["True"]
     assert not (tmp_path / "out" / "best").exists()
+    assert "cannot win" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

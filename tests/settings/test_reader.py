@@ -90,6 +90,12 @@ def test_ranges_are_typed_by_their_setting(read):
         ("search.start=[{gamma: 1}]", ["gamma is not searched"]),
         ("search={workers_per_trial: 2, gpus_per_worker: 0.5}", ["share a GPU"]),
         ("train.epochs", ["KEY=VALUE"]),
+        ("arms=[base, TrH]", ["arms", "must give each name"]),
+        ("arms={a: {train: {sigam: 1}}}", ["arms: 'a'", "train.sigma"]),
+        ("arms={a: {evaluate: {epsilon: 0.01}}}", ["arms: 'a'", "only train and model"]),
+        ("arms={a: {train.swa: {low: 0.9, high: 2}}}", ["arms: 'a'", "train.swa", "2"]),
+        ("seeds=[1]", ["seeds", "two or more"]),
+        ("seeds=[0, 1, 2]", ["seeds", "own seed: 0"]),
     ],
 )
 def test_bad_settings_name_the_key_and_the_value(read, override, words):

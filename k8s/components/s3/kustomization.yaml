@@ -1,0 +1,30 @@
+# Checkpoints and MLflow's artifacts go to a bucket. The Secret `s3` names it, and holds the keys.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: RayJob}
+    patch: |
+      - op: add
+        path: /spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/envFrom/-
+        value: {secretRef: {name: s3}}
+      - op: add
+        path: /spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/env/-
+        value: {name: CHECKPOINTS, value: "s3://$(BUCKET)/checkpoints"}
+      - op: add
+        path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/containers/0/envFrom
+        value: [{secretRef: {name: s3}}]
+      # Workers no longer need the study's folder.
+      - {op: test, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/volumes/2/name, value: studies}
+      - {op: remove, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/volumes/2}
+      - {op: remove, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/containers/0/volumeMounts/2}
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: mlflow, namespace: study}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: mlflow
+                envFrom: [{secretRef: {name: s3}}]
+                env: [{name: MLFLOW_ARTIFACTS_DESTINATION, value: "s3://$(BUCKET)/artifacts"}]

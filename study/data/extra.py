@@ -1,0 +1,50 @@
+"""Images for training only, such as the generated sets that leaderboard entries use."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from study.data.folders import open_folder
+from study.data.sources import Listing, Source
+from study.errors import InputError, cause
+
+_ARRAY_NAMES = (("image", "label"), ("images", "labels"), ("x", "y"))
+
+
+def open_extra(path: Path, classes: list[str]) -> Source:
+    if not path.exists():
+        raise InputError(f"data.extra: {path} does not exist.")
+    if path.is_dir():
+        if not (source := open_folder(path)).is_flat:
+            raise InputError(f"data.extra: {path} must hold class folders, with no splits.")
+        return source
+    images, labels = _arrays(path)
+    if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[3:] not in ((), (3,)):
+        raise InputError(
+            f"data.extra: the images in {path} are {images.dtype} {images.shape}, but must be "
+            "uint8, as N×H×W×3 or N×H×W."
+        )
+    are_numbers = labels.dtype.kind in "iu" and np.isin(labels, range(len(classes))).all()
+    if labels.shape != (len(images),) or not len(images) or not are_numbers:
+        raise InputError(
+            f"data.extra: {path} must have a label for each image, as a whole number from 0 to "
+            f"{len(classes) - 1} in the classes' order."
+        )
+    listing = Listing(list(map(str, range(len(labels)))), [classes[label] for label in labels])
+    rgb = images if images.ndim == 4 else np.repeat(images[..., None], 3, axis=3)
+    return Source({"train": listing}, pixels=rgb)
+
+
+def _arrays(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            for images, labels in _ARRAY_NAMES:
+                if images in file and labels in file:
+                    return file[images], file[labels]
+            found = ", ".join(file)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"data.extra: {path} is neither a folder nor an .npz of arrays ({cause(error)[:100]})."
+        ) from None
+    raise InputError(f"data.extra: {path} must hold `image` and `label`, but has: {found}.")

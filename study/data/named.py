@@ -1,0 +1,90 @@
+"""The data sets that are known by name."""
+
+import os
+import shutil
+import tarfile
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from study.data.sources import Listing, Source
+from study.errors import InputError, cause
+
+_TORCHVISION_CLASSES = {
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+    "fashion-mnist": "FashionMNIST",
+}
+
+
+def cache_folder() -> Path:
+    """Beside the Hugging Face hub's cache, so that one variable moves both."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "study")
+
+
+def open_named(name: str, root: str | None) -> Source:
+    if name == "digits":
+        from sklearn.datasets import load_digits  # A second that others need not wait for.
+
+        digits = load_digits()
+        grey = (digits.images * (255 / 16)).round().astype(np.uint8)
+        return _source({"train": (grey, digits.target)}, list(map(str, digits.target_names)))
+    train, test = _torchvision(name, Path(root) if root else None)
+    parts = {"train": (train.data, train.targets), "test": (test.data, test.targets)}
+    return _source(parts, list(train.classes))
+
+
+def _source(parts: dict[str, tuple[Any, Any]], classes: list[str]) -> Source:
+    pixels = np.concatenate([np.asarray(images) for images, _ in parts.values()])
+    splits, start = {}, 0
+    for split, (_, labels) in parts.items():
+        names = [str(start + row) for row in range(len(labels))]
+        splits[split] = Listing(names, [classes[label] for label in np.asarray(labels)])
+        start += len(labels)
+    rgb = pixels if pixels.ndim == 4 else np.repeat(pixels[..., None], 3, axis=3)
+    return Source(splits, pixels=rgb, classes=classes)
+
+
+def _torchvision(name: str, root: Path | None) -> list[Any]:
+    from huggingface_hub import constants
+    from torchvision import datasets
+
+    kind, cache = getattr(datasets, _TORCHVISION_CLASSES[name]), cache_folder()
+    with suppress(RuntimeError, AssertionError):
+        return [kind(root or cache, train) for train in (True, False)]
+    if root:
+        _offer_archives(kind, root, cache)
+    elif constants.HF_HUB_OFFLINE:
+        raise InputError(
+            f"data.source: {name} is not in {cache}, and HF_HUB_OFFLINE forbids downloads. Fetch "
+            "it elsewhere with study.run --gather, or point data.root at a folder that has it."
+        )
+    try:
+        return [kind(cache, train, download=True) for train in (True, False)]
+    except (OSError, RuntimeError, AssertionError, HTTPException, tarfile.TarError) as error:
+        raise InputError(
+            f"data.source: cannot get {name} into {cache} ({cause(error)[:200]}). Check the "
+            "connection, or point data.root at a folder that has its files."
+        ) from None
+
+
+def _offer_archives(kind: Any, root: Path, cache: Path) -> None:
+    """Put the archives where torchvision looks before it downloads. `root` may be read-only."""
+    from torchvision.datasets.utils import check_integrity
+
+    if hasattr(kind, "resources"):
+        archives, folder = kind.resources, cache / kind.__name__ / "raw"
+    else:
+        archives, folder = [(kind.filename, kind.tgz_md5)], cache
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, checksum in archives:
+        if not check_integrity(root / file, checksum):
+            raise InputError(
+                f"data.root: {root} has no intact {kind.__name__}, neither as {file} nor as "
+                "torchvision unpacks it. Set data.root to null to download it."
+            )
+        if not check_integrity(folder / file, checksum):
+            shutil.copyfile(root / file, folder / file)

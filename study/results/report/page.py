@@ -1,0 +1,119 @@
+"""Gathers what the report shows, and fills in its template."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from study.files import write_bytes
+from study.results import comparison
+from study.results.plan import NORMS, extra_data_note, radius
+from study.results.report import analysis, plots
+from study.results.tables import brief, param_labels, params_of, ranking, trial_row
+from study.robust.epochs import robustness_collapse
+from study.settings.schema import BUILT_IN_SOURCES
+from study.store.folder import StudyFolder
+from study.store.trials import Trial, contenders
+
+
+def write_report(study: StudyFolder, show_images: bool = False) -> Path:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "brief": brief}
+    page = templates.get_template("page.html").render(_contents(study, show_images))
+    write_bytes(path := study.path / "report.html", page.encode(errors="replace"))
+    return path
+
+
+def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
+    space, base = study.space, study.space.base
+    trials, summary = study.record.trials, study.summary()
+    ranked = ranking(trials, summary and summary["best"]["trial"])
+    scored = [trial for trial in ranked if trial.history and trial.state != "failed"]
+    leaders = contenders(trials, base.search.min_clean) or scored
+    best = trials[summary["best"]["trial"]] if summary else next(iter(leaders), None)
+    evaluation = summary and summary["best"]["evaluation"]
+    arms = summary and summary.get("comparison")
+    is_public = base.data.source in BUILT_IN_SOURCES
+    may_show = show_images or base.evaluate.show_images or is_public
+    return {
+        "name": base.name,
+        # A folder's path may name a person or a machine.
+        "source": Path(base.data.source).name,
+        "threat": f"{NORMS[base.evaluate.norm]}, ε = {radius(base.evaluate.epsilon)}",
+        "provenance": study.provenance,
+        "states": {
+            state: count
+            for state in ("complete", "pruned", "failed", "running")
+            if (count := sum(trial.state == state for trial in trials))
+        },
+        "best": best,
+        "best_settings": best and best.settings(space),
+        "params": best and params_of(best, space),
+        "evaluation": evaluation,
+        "ordinary": summary and summary.get("ordinary"),
+        "cost": summary and comparison.cost_of_robustness(summary),
+        "notes": _notes(study, best, summary),
+        "comparison": arms and (comparison.cells(arms), comparison.caption(arms)),
+        "columns": param_labels(space),
+        "rows": [trial_row(trial, space) for trial in ranked],
+        "plots": best and _plots(study, scored, best, evaluation),
+        "layers": best and _layers(study, best, arms),
+        "examples": evaluation and may_show and _png(study.path / "evaluation" / "examples.png"),
+        "may_show_images": may_show,
+    }
+
+
+def _notes(study: StudyFolder, best: Trial | None, summary: dict[str, Any] | None) -> list[str]:
+    notes = [extra_data_note(study.provenance["data"])]
+    if summary:
+        notes += summary["best"]["evaluation"]["warnings"]
+        if later := len(study.record.trials) - sum(summary["trials"].values()):
+            notes.append(f"The winner was chosen before the last {later:,} of the trials began.")
+    if best:
+        notes += ["This trial predicts one class, so it cannot win." * best.best.collapsed]
+        notes += [robustness_collapse(best.history)]
+        notes += analysis.edge_notes(study.space.variants[best.arm], best)
+    return [note for note in notes if note]
+
+
+def _plots(
+    study: StudyFolder, scored: list[Trial], best: Trial, evaluation: dict[str, Any] | None
+) -> dict[str, Any]:
+    space = study.space
+    searched = dict.fromkeys(key for trial in scored for key in trial.point)
+    ended = [trial for trial in scored if trial.arm == best.arm and trial.state != "running"]
+    shares = analysis.importances(space.variants[best.arm], ended)
+    return {
+        "settings": {key: plots.against_setting(key, space, scored, best) for key in searched},
+        "importance": shares and plots.importance(shares),
+        "all_curves": plots.all_curves(scored, best),
+        "accuracies": plots.accuracies(best),
+        "terms": plots.bound_terms(best),
+        "front": plots.clean_against_robust(scored, best),
+        "curve": evaluation and plots.robustness_curve(evaluation),
+    }
+
+
+def _layers(
+    study: StudyFolder, best: Trial, arms: dict[str, Any] | None
+) -> dict[str, dict[str, list[float]]]:
+    """Each layer's last TrH, by the arm whose winner it is of."""
+    numbers = [row["trial"] for row in arms["arms"] if "trial" in row] if arms else [best.number]
+    table: dict[str, dict[str, list[float]]] = {}
+    for trial in (study.record.trials[number] for number in numbers):
+        for layer, estimate in trial.history[-1].layer_trh.items():
+            table.setdefault(layer, {})[trial.arm or f"trial {trial.number}"] = estimate
+    return table
+
+
+def _png(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"

@@ -1,0 +1,127 @@
+"""Trains and scores fixed settings outside the search: the ordinary model, and each arm's seeds."""
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+
+from study.errors import StudyError
+from study.results.console import progress, say
+from study.results.evaluation_files import write_evaluation
+from study.robust.evaluation.ensemble import TITLES
+from study.robust.evaluation.schedule import Evaluation
+from study.robust.evaluation.summary import summarise
+from study.robust.materials import Materials
+from study.robust.model_folder import CARD, load_model, read_card, save_model
+from study.search.crews import Crews, as_error
+from study.search.orders import Advance, MeasureMemory
+from study.search.relay import Failure
+from study.settings.schema import Settings
+from study.store.folder import StudyFolder
+
+
+@dataclass(frozen=True)
+class Retraining:
+    title: str
+    settings: Settings
+    folder: Path
+    measures_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Scored:
+    evaluation: dict[str, Any]
+    clean: np.ndarray
+    """For each test image, whether it is classified correctly. Likewise `robust`."""
+    robust: np.ndarray
+    card: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Retrainer:
+    """Each retraining ends as a model folder, which a later launch finds and keeps."""
+
+    study: StudyFolder
+    materials: Materials
+    crews: Callable[[], Crews]
+
+    def run(self, retrainings: list[Retraining]) -> list[Scored | None]:
+        """None stands for a retraining that failed."""
+        if missing := [each for each in retrainings if not self._is_saved(each)]:
+            self._train({self._key(each): each for each in missing})
+        self.study.checkpoints.drop_retrainings()
+        return [self._score(each) if self._is_saved(each) else None for each in retrainings]
+
+    def _key(self, retraining: Retraining) -> str:
+        """The study's id vouches for the data and the starting weights."""
+        settings = retraining.settings
+        model = settings.model.model_dump(exclude={"weights"})
+        train = settings.train.model_dump(exclude={"micro_batch", "checkpoint_activations"})
+        parts = (self.study.id, settings.seed, settings.search.min_clean, model, train)
+        return hashlib.sha256(repr((*parts, retraining.title)).encode()).hexdigest()[:16]
+
+    def _is_saved(self, retraining: Retraining) -> bool:
+        card = read_card(retraining.folder) if (retraining.folder / CARD).exists() else {}
+        return card.get("retraining") == self._key(retraining)
+
+    def _train(self, retrainings: dict[str, Retraining]) -> None:
+        crews = self.crews()
+        with progress("Retraining") as update:
+            peaks = self._measure_memory(retrainings)
+            for key, each in retrainings.items():
+                ray.get(crews.relay.book.remote(key, pickle.dumps(Advance(key, each.settings))))
+            running = {crews.relay.advance.remote(key): key for key in retrainings}
+            shares = dict.fromkeys(retrainings, 0.0)
+            while running:
+                crews.capacity()
+                for reply in ray.wait(list(running), timeout=1)[0]:
+                    key, outcome = running.pop(reply), ray.get(reply)
+                    each, shares[key] = retrainings[key], 1.0
+                    if not isinstance(outcome, Failure):
+                        shares[key] = pickle.loads(outcome[0])["share"]
+                    elif outcome.kind in ("input", "study"):
+                        raise as_error(outcome)
+                    if shares[key] < 1:
+                        running[crews.relay.advance.remote(key)] = key
+                        continue
+                    crews.relay.release.remote(key)
+                    if isinstance(outcome, Failure):
+                        say(f"Training {each.title} failed. {outcome.message}")
+                    else:
+                        self._save(each, peaks.get(key))
+                update(sum(shares.values()) / len(shares), f"{len(running)} to go")
+
+    def _measure_memory(self, retrainings: dict[str, Retraining]) -> dict[str, int]:
+        orders = {
+            key: self.crews().submit(MeasureMemory(each.settings), itemgetter(0))
+            for key, each in retrainings.items()
+            if each.measures_memory
+        }
+        # One that fails here fails in training too, and is reported there.
+        return {key: order.result() for key, order in orders.items() if not order.exception()}
+
+    def _save(self, retraining: Retraining, peak_bytes: int | None) -> None:
+        key, settings = self._key(retraining), retraining.settings
+        if not (saved := self.study.checkpoints.load(key)):
+            raise StudyError(f"A checkpoint has gone from {self.study.checkpoints.location}.")
+        model = self.materials.new_model(settings)
+        model.load_state_dict(saved["best_weights"])
+        notes = {"history": saved["history"], "peak_bytes": peak_bytes, "retraining": key}
+        save_model(model, retraining.folder, settings, self.materials.data(settings), **notes)
+
+    def _score(self, retraining: Retraining) -> Scored:
+        folder, model = retraining.folder, load_model(retraining.folder)
+        test = self.materials.data(retraining.settings).test
+        threat = retraining.settings.evaluate.model_copy(update={"curve": []})
+        evaluation = Evaluation(model, test, threat, self.study.space.base.seed, folder)
+        with progress(f"{TITLES[threat.preset]} on {retraining.title}") as update:
+            ledger = evaluation.run(lambda *subject: self.crews().attackers(*subject), update)
+        result = summarise(evaluation, model.classes)
+        write_evaluation(folder, evaluation, result, model.classes)
+        return Scored(result, ledger.clean == test.labels, ledger.standing(0), read_card(folder))
