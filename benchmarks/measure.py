@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -37,6 +38,16 @@ def python(*arguments: object, sample_seconds: float | None = None) -> Measured:
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{text}")
     return Measured(seconds, peak / 2**20, text)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    import torch  # The benchmarks of whole commands do without it.
+
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
 
 
 def overrides(settings: dict[str, object]) -> list[str]:

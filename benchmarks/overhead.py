@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.measure import header, overrides, row
 from study.store.record import Record
+from tests.processes import train_workers
 
 SMALL_TRIALS = {
     "train.epochs": 2,
@@ -24,6 +25,7 @@ SMALL_TRIALS = {
     "search.finalists": 1,
     "evaluate.preset": "apgd",
     "evaluate.limit": 10,
+    "evaluate.ordinary": False,
 }
 
 
@@ -39,8 +41,7 @@ def watch(folder: Path, trials: int) -> list[tuple[float, list[int], int]]:
     samples = []
     while driver.poll() is None:
         with suppress(psutil.NoSuchProcess, FileNotFoundError):
-            family = driver.children(recursive=True)
-            workers = [p for p in family if "".join(p.cmdline()).startswith("ray::RayTrainWorker")]
+            workers = train_workers(driver)
             disk = sum(path.stat().st_size for path in folder.glob("checkpoints/*/*.pt"))
             samples.append((time.time(), [worker.memory_info().rss for worker in workers], disk))
         time.sleep(1)

@@ -15,7 +15,6 @@ from study.robust.hardware import best_device, keep_freed_memory
 from study.robust.materials import Materials
 from study.robust.team import Team
 from study.robust.threat import Ball
-from study.robust.training import Trainer
 from study.robust.validation import validate
 from study.settings.reader import read_space
 
@@ -26,6 +25,7 @@ SEARCHES: dict[str, dict[str, object]] = {
 }
 # The winners are judged by retraining, so the studies' own scoring is cut to a token.
 BRIEF_ENDING = {"search.finalists": 1, "evaluate.preset": "apgd", "evaluate.limit": 10}
+BRIEF_ENDING["evaluate.ordinary"] = False
 
 
 def search(folder: Path, settings: dict[str, object]) -> tuple[dict[str, float], int]:
@@ -45,8 +45,8 @@ def retrain(params: dict[str, float], seed: int) -> float:
         "trh_gamma", [f"seed={seed}", *(f"train.{k}={v}" for k, v in params.items())]
     )
     materials, settings, team = Materials.gather(space), space.single(), Team(best_device())
-    model, data = materials.new_model(settings), materials.data(settings)
-    trainer = Trainer(model, data, settings, team)
+    trainer = materials.new_trainer(settings, team)
+    model, data = trainer.model, trainer.data
     while not trainer.finished:
         trainer.advance()
     model.load_state_dict(trainer.best_weights)

@@ -3,8 +3,6 @@
 import argparse
 import json
 import resource
-import statistics
-import time
 from collections.abc import Callable
 
 import timm
@@ -12,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.measure import header, python, row, spread
+from benchmarks.measure import header, python, row, seconds, spread
 
 MODEL, SIZE, PATCH, CLASSES = "vit_tiny_patch16_224", 32, 4, 10
 BATCH, ATTACK_STEPS, EPSILON, TRADES_WEIGHT = 32, 10, 8 / 255, 6.0
@@ -21,7 +19,7 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 Step = Callable[[], object]
 
 
-def ours(loss: str, images: Tensor, labels: Tensor, sigma: float = 0.05) -> Step:
+def ours(loss: str, images: Tensor, labels: Tensor) -> Step:
     # Imported here, so that the other sides' memory does not include them.
     from study.robust import backbones, hardware
     from study.robust.adaptation import adapt
@@ -36,7 +34,7 @@ def ours(loss: str, images: Tensor, labels: Tensor, sigma: float = 0.05) -> Step
     settings = validate(
         {"data.source": "digits", "model.name": MODEL, "evaluate.epsilon": EPSILON}
         | {"train.loss": loss, "train.attack_steps": ATTACK_STEPS}
-        | {"train.gamma": 1e-4, "train.sigma": sigma}
+        | {"train.gamma": 1e-4, "train.sigma": 0.05}
     )
     updater = Updater(model, settings, Team(DEVICE), steps=100)
     return lambda: updater.step(50, images, labels, BATCH)
@@ -131,31 +129,23 @@ def _batch() -> tuple[Tensor, Tensor]:
     return torch.rand(BATCH, 3, SIZE, SIZE).to(DEVICE), torch.randint(CLASSES, (BATCH,)).to(DEVICE)
 
 
-def _seconds(step: Step) -> float:
-    started = time.perf_counter()
-    step()
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
-def time_one_side(side: str, loss: str, seconds: float) -> None:
+def time_one_side(side: str, loss: str, duration: float) -> None:
     step = SIDES[side](loss, *_batch())
-    _seconds(step)
-    times = [_seconds(step), _seconds(step)]
-    while sum(times) < seconds:
-        times.append(_seconds(step))
+    seconds(step)
+    times = [seconds(step), seconds(step)]
+    while sum(times) < duration:
+        times.append(seconds(step))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     if DEVICE.type == "cuda":
         peak = torch.cuda.max_memory_allocated()
     print("\n" + json.dumps({"rate": BATCH * len(times) / sum(times), "mib": peak / 2**20}))
 
 
-def compare(loss: str, rounds: int, seconds: float) -> None:
+def compare(loss: str, rounds: int, duration: float) -> None:
     results: dict[str, list[dict[str, float]]] = {side: [] for side in SIDES}
     for turn in range(rounds):
         for side in list(SIDES)[:: -1 if turn % 2 else 1]:
-            options = ("--side", side, "--loss", loss, "--seconds", seconds)
+            options = ("--side", side, "--loss", loss, "--seconds", duration)
             output = python("-m", "benchmarks.training", *options).output
             results[side].append(json.loads(output.splitlines()[-1]))
     header(loss, "Images a second", "study is faster by", "Peak MiB")
@@ -163,26 +153,6 @@ def compare(loss: str, rounds: int, seconds: float) -> None:
         ratios = [a["rate"] / b["rate"] for a, b in zip(results["study"], runs, strict=True)]
         rates, peak = [run["rate"] for run in runs], max(run["mib"] for run in runs)
         row(side, spread(rates, 1), spread(ratios), f"{peak:.0f}")
-
-
-def trh_overhead(loss: str, pairs: int) -> None:
-    """Whole steps differ by less than their noise, so the penalty is also timed alone."""
-    from study.robust.trh import cross_entropy_trh, trades_trh
-
-    steps = [ours(loss, *_batch(), sigma=sigma) for sigma in (0.0, 0.05)]
-    times: list[list[float]] = [[], []]
-    for turn in range(pairs + 1):
-        for side in (turn % 2, 1 - turn % 2):
-            times[side].append(_seconds(steps[side]))
-    ratios = [with_trh / without for without, with_trh in zip(*times, strict=True)][1:]
-    head = [torch.randn(BATCH, n, device=DEVICE, requires_grad=True) for n in (192, CLASSES)]
-
-    def penalty() -> None:
-        trh = trades_trh(*head, *head, 6.0) if loss == "trades" else cross_entropy_trh(*head)
-        trh.mean().backward()
-
-    alone = statistics.median(_seconds(penalty) for _ in range(100)) / statistics.median(times[0])
-    print(f"\nWith TrH / without: {spread(ratios, 3)}. TrH alone: {alone:.3%} of a step.")
 
 
 if __name__ == "__main__":
@@ -197,4 +167,3 @@ if __name__ == "__main__":
             time_one_side(arguments.side, name, arguments.seconds)
         else:
             compare(name, arguments.rounds, arguments.seconds)
-            trh_overhead(name, pairs=12)

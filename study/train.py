@@ -28,15 +28,14 @@ def _train(space: Space, output: Path) -> None:
     from study.robust.materials import Materials
     from study.robust.model_folder import save_model
     from study.robust.team import Team
-    from study.robust.training import Trainer
 
     hardware.keep_freed_memory()
     settings, materials, device = space.base, Materials.gather(space), hardware.best_device()
     output.mkdir(parents=True, exist_ok=True)
     show_plan(space, materials)
     say(f"Device      {hardware.describe(device)}")
-    model, data = materials.new_model(settings), materials.data(settings)
-    trainer = Trainer(model, data, settings, Team(device))
+    trainer = materials.new_trainer(settings, Team(device))
+    model, data = trainer.model, trainer.data
     with progress("Training") as update:
         while not trainer.finished:
             note = f"epoch {len(trainer.history) + 1} of {settings.train.epochs}"

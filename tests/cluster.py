@@ -89,6 +89,7 @@ class Cluster(ExitStack):
             self.private = self.root / "private"
             self.private.mkdir()
             head, self.node_namespace = (stack.enter_context(namespace()) for _ in range(2))
+            self.head_namespace = head
             peer = ("peer", "name", "link0", "netns", self.node_namespace)
             ip("-n", head, "link", "add", "link0", "type", "veth", *peer)
             for name, address in ((head, HEAD), (self.node_namespace, NODE)):

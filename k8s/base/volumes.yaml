@@ -3,7 +3,7 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name: studies
-  labels: {keep: "true", shared: "true"}
+  labels: {shared: "true"}
 spec:
   accessModes: [ReadWriteMany]
   resources: {requests: {storage: 100Gi}}
@@ -13,7 +13,7 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name: data
-  labels: {keep: "true", shared: "true"}
+  labels: {shared: "true"}
 spec:
   accessModes: [ReadWriteMany]
   resources: {requests: {storage: 200Gi}}
@@ -23,7 +23,7 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name: cache
-  labels: {keep: "true", shared: "true"}
+  labels: {shared: "true"}
 spec:
   accessModes: [ReadWriteMany]
   resources: {requests: {storage: 20Gi}}
@@ -33,7 +33,6 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name: postgres
-  labels: {keep: "true"}
 spec:
   accessModes: [ReadWriteOnce]
   resources: {requests: {storage: 10Gi}}
@@ -43,7 +42,6 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name: artifacts
-  labels: {keep: "true"}
 spec:
   accessModes: [ReadWriteOnce]
   resources: {requests: {storage: 50Gi}}

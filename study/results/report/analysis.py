@@ -43,13 +43,15 @@ def edge_notes(space: Space, best: Trial) -> list[str]:
 
 
 def _edge(options: Range, value: float) -> str | None:
+    if not value:
+        return None  # No setting goes below 0.
     if isinstance(options, Choices):
         numbers = [choice for choice in options.choices if type(choice) in (int, float)]
         if len(numbers) < max(3, len(options.choices)):
             return None  # Of two choices, either is at an edge.
         options = Interval(min(numbers), max(numbers))
         return {options.low: "lower", options.high: "higher"}.get(value)
-    scale = math.log if options.log and value > 0 else float
+    scale = math.log if options.log else float
     low, place, high = map(scale, (options.low, value, options.high))
     if low == high:
         return None

@@ -1,0 +1,138 @@
+"""Runs the rendered manifests' containers as processes, with their commands, variables and volumes.
+
+It does the part of the kubelet and of KubeRay's operator, and this machine's programs stand for the
+images' own.
+"""
+
+import os
+import re
+import secrets
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.request import urlopen
+
+from tests.cluster import HEAD, NODE, QUIET, S3
+from tests.deploy.manifests import of_kind, pod_templates
+from tests.helpers import ROOT
+from tests.processes import wait_until
+
+DASHBOARD = f"http://{HEAD}:8265"
+
+
+class Pods:
+    def __init__(self, cluster, objects):
+        self.cluster, self.root, self.templates = cluster, cluster.root, pod_templates(objects)
+        self.job = of_kind(objects, "RayJob")[0]["spec"]
+        self.maps = {m["metadata"]["name"]: m["data"] for m in of_kind(objects, "ConfigMap")}
+        self.passwords = {key: secrets.token_hex(16) for key in ("postgres", "mlflow", "cookies")}
+        self.secrets = {"passwords": self.passwords, "s3": S3 | {"BUCKET": "studies"}}
+        self.token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+        (self.root / "hosts").write_text(f"127.0.0.1 localhost\n{NODE} mlflow postgres\n")
+        (self.folder("home") / "ray_bootstrap_config.yaml").write_text("{}")
+
+    def folder(self, name):
+        (path := self.root / "volumes" / name).mkdir(parents=True, exist_ok=True)
+        path.chmod(0o777)
+        return path
+
+    def start_server(self, role):
+        pod = self.templates[role]["spec"]
+        for container in pod.get("initContainers", []):
+            assert self._start(role, container, container["command"]).wait() == 0, self.log(role)
+        container = pod["containers"][0]
+        return self._start(role, container, container["command"])
+
+    def start_ray(self, role):
+        cluster, container = self.job["rayClusterSpec"], self._container(role)
+        if role == "head":
+            own = ["--head", "--no-monitor", f"--temp-dir={self.cluster.private}/ray"]
+            options = cluster["headGroupSpec"]["rayStartParams"] | {"node-ip-address": HEAD}
+        else:
+            own = [
+                f"--address={HEAD}:6379",
+                f"--num-cpus={container['resources']['limits']['cpu']}",
+            ]
+            options = cluster["workerGroupSpecs"][0]["rayStartParams"] | {"node-ip-address": NODE}
+        flags = [f"--{name}={value}" for name, value in options.items()]
+        return self._start(role, container, ["ray", "start", "--block", *own, *flags], self.token)
+
+    def submit(self, token=True):
+        """The submitter's exit status and output."""
+        (self.root / "submitter.log").unlink(missing_ok=True)
+        line = f"ray job submit --address {DASHBOARD} -- {self.job['entrypoint']}"
+        env = self.token if token else {}
+        process = self._start("submitter", self._container("submitter"), ["bash", "-c", line], env)
+        return process.wait(600), self.log("submitter")
+
+    def await_probes(self, role, process):
+        def passes(probe):
+            assert process.poll() is None, self.log(role)
+            if "exec" in probe:
+                inside = ["ip", "netns", "exec", self.cluster.node_namespace]
+                return not subprocess.call(inside + probe["exec"]["command"])
+            where = f"{HEAD if role == 'head' else NODE}:{probe['httpGet']['port']}"
+            with suppress(OSError), urlopen(f"http://{where}{probe['httpGet']['path']}", timeout=5):
+                return True
+            return False
+
+        probes = [probe for key, probe in self._container(role).items() if key.endswith("Probe")]
+        wait_until(lambda: all(map(passes, probes)))
+
+    def log(self, role):
+        return (self.root / f"{role}.log").read_text()
+
+    def _container(self, role):
+        return self.templates[role]["spec"]["containers"][0]
+
+    def _start(self, role, container, command, injected=None):
+        env = self._environment(container) | (injected or {})
+        steps = ["mount -t tmpfs none /mnt", f"mount --bind {self.root}/hosts /etc/hosts"]
+        volumes = {v["name"]: v for v in self.templates[role]["spec"].get("volumes", [])}
+        for mount in container.get("volumeMounts", []):
+            if source := self._volume(volumes[mount["name"]]):
+                mode, path = "ro" if mount.get("readOnly") else "rw", mount["mountPath"]
+                assert path.startswith("/mnt/")
+                steps += [f"mkdir {path}", f"mount --bind -o {mode} {source} {path}"]
+        # PostgreSQL refuses root. The others need this machine's Python, which may be root's own.
+        user = "setpriv --reuid=nobody --regid=nogroup --clear-groups " * (role == "postgres")
+        assignments = shlex.join(f"{name}={value}" for name, value in env.items())
+        steps += [f'exec env -i {assignments} {user}"$@"']
+        on_head = role in ("head", "submitter")
+        namespace = self.cluster.head_namespace if on_head else self.cluster.node_namespace
+        arguments = [_expand(argument, env) for argument in command]
+        inside = ("ip", "netns", "exec", namespace, "sh", "-c", " && ".join(steps), "sh")
+        return self.cluster.start(role, *inside, *arguments)
+
+    def _volume(self, volume):
+        if claim := volume.get("persistentVolumeClaim"):
+            return self.folder(claim["claimName"])
+        if name := volume.get("configMap", {}).get("name"):
+            for file, text in self.maps[name].items():
+                (self.folder(name) / file).write_text(text)
+            return self.folder(name)
+        return None
+
+    def _environment(self, container):
+        env = {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HOME": self.folder("home"),
+            "PYTHONPATH": ROOT,
+        }
+        quiet = ("RAY_USAGE_STATS_ENABLED", "MLFLOW_DISABLE_TELEMETRY", "MLFLOW_MODEL_CATALOG_URI")
+        env |= {name: QUIET[name] for name in quiet}  # As the image sets them.
+        for source in container.get("envFrom", []):
+            (kind, reference), *_ = source.items()
+            env |= (self.secrets if kind == "secretRef" else self.maps)[reference["name"]]
+        for variable in container.get("env", []):
+            if secret := variable.get("valueFrom", {}).get("secretKeyRef"):
+                env[variable["name"]] = self.secrets[secret["name"]][secret["key"]]
+            else:
+                env[variable["name"]] = _expand(variable["value"], env)
+        return env
+
+
+def _expand(text, env):
+    return re.sub(r"\$\((\w+)\)", lambda match: str(env.get(match[1], match[0])), text)
