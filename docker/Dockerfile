@@ -30,6 +30,9 @@ RUN pip install --constraint /opt/requirements.txt 'mlflow[auth]' psycopg2-binar
 USER 1000:1000
 
 FROM common AS study
+# GKE mounts the driver there. The image has no C compiler for torch's optional Triton kernels.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    TORCH_DISABLE_NATIVE_JIT=1
 ARG DEVICE=cuda
 # A mirror of the index that has torch for that device.
 ARG TORCH_INDEX

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 
 class InputError(ValueError):
@@ -19,6 +20,12 @@ def nearest(word: str, known: Iterable[str]) -> str:
     completions = [other for other in words if other.startswith(word.lower())]
     matches = completions or difflib.get_close_matches(word.lower(), words, n=1)
     return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def some(names: Iterable[str], count: int) -> str:
+    """The first few, for a message."""
+    first = list(islice(names, count + 1))
+    return ", ".join(first[:count]) + ", ..." * (len(first) > count)
 
 
 def redact(text: str) -> str:

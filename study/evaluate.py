@@ -111,16 +111,14 @@ def main() -> None:
 def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) -> None:
     # These bring in torch, which --help and bad arguments need not wait for.
     from study.data.dataset import Dataset
-    from study.results.console import progress, say
-    from study.results.evaluation_files import show_evaluation, write_evaluation
-    from study.results.plan import describe_architecture, extra_data_note
+    from study.results.console import say
+    from study.results.evaluation_files import score, show_evaluation, write_evaluation
+    from study.results.plan import describe_architecture
     from study.robust import hardware
-    from study.robust.evaluation.ensemble import TITLES
     from study.robust.evaluation.schedule import Evaluation
-    from study.robust.evaluation.summary import summarise
     from study.robust.evaluation.workers import local_workers
     from study.robust.foreign_model import Preprocessing, foreign_model
-    from study.robust.model_folder import load_model, read_card
+    from study.robust.model_folder import load_model, read_card, unseen_part
     from study.search import cluster_address
 
     hardware.keep_freed_memory()
@@ -135,26 +133,23 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     else:
         preprocessing = Preprocessing(arguments.image_size, arguments.mean, arguments.std)
         model = foreign_model(arguments.model, arguments.weights, dataset, preprocessing)
-    split = dataset.split("test", model.image_size, model.classes, settings.limit, seed)
+    sample = dataset.split("test", model.image_size, model.classes, settings.limit, seed)
+    split = unseen_part(sample, folder) if folder else sample
     mean, std = ([round(v, 4) for v in t.flatten().tolist()] for t in (model.mean, model.std))
     say(f"Model       {describe_architecture(model.architecture)}, mean {mean}, std {std}")
     say(f"Data        {data.source}: {len(split):,} test images")
+    if seen := len(sample) - len(split):
+        say(f"            {seen:,} more are left out: the model was trained or validated on them.")
     if dataset.carving and dataset.source.folder:
         total = len(dataset.source.splits["train"])
-        say(f"            It has no test/ folder, so they are held out from its {total:,} images.")
+        say(f"            It has no test split, so they are taken from its {total:,} images.")
 
     open_workers = _cluster_workers if cluster_address() else local_workers
     workers = partial(open_workers, count=arguments.workers)
     evaluation = Evaluation(model, split, settings, seed, output)
-    with progress(TITLES[settings.preset]) as update:
-        evaluation.run(workers, update)
-    result = summarise(evaluation, model.classes)
-    if card:
-        result["extra_training_images"] = card["data"]["images"].get("extra", 0)
+    result = score(evaluation, workers, model.classes, arguments.model, card.get("data"))
     write_evaluation(output, evaluation, result, model.classes)
     show_evaluation(result)
-    if note := card and extra_data_note(card["data"]):
-        say(f"  {note}")
     say(f"Written to {output / 'evaluation.json'}")
 
 

@@ -15,7 +15,7 @@ from study.data.sampling import stratified, stratified_groups
 from study.data.sources import SPLIT_NAMES, Listing, Source
 from study.data.splits import Split, Splits
 from study.data.table import open_table
-from study.errors import InputError
+from study.errors import InputError, some
 from study.settings.schema import BUILT_IN_SOURCES, DataSettings
 
 MAX_CARVED = 5_000
@@ -168,10 +168,6 @@ class Dataset:
 def _check_classes(where: str, listing: Listing, classes: Sequence[str]) -> None:
     if unknown := sorted(set(listing.classes) - set(classes)):
         raise InputError(
-            f"{where} has classes that the model is not trained on: {_some(unknown)}. "
-            f"Its classes are {_some(classes)}."
+            f"{where} has classes that the model is not trained on: {some(map(repr, unknown), 12)}. "
+            f"Its classes are {some(map(repr, classes), 12)}."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")

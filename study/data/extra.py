@@ -25,13 +25,16 @@ def open_extra(path: Path, classes: list[str]) -> Source:
             f"data.extra: the images in {path} are {images.dtype} {images.shape}, but must be "
             "uint8, as N×H×W×3 or N×H×W."
         )
-    are_numbers = labels.dtype.kind in "iu" and np.isin(labels, range(len(classes))).all()
+    # Folders named by number sort as 1, 10, 2, so there a label is the name and not the place.
+    by_name = all(map(str.isdecimal, classes))
+    names = {int(name) if by_name else place: name for place, name in enumerate(classes)}
+    are_numbers = labels.dtype.kind in "iu" and np.isin(labels, list(names)).all()
     if labels.shape != (len(images),) or not len(images) or not are_numbers:
         raise InputError(
-            f"data.extra: {path} must have a label for each image, as a whole number from 0 to "
-            f"{len(classes) - 1} in the classes' order."
+            f"data.extra: {path} must have a label for each image, as a class's number, from "
+            f"{min(names)} to {max(names)}."
         )
-    listing = Listing(list(map(str, range(len(labels)))), [classes[label] for label in labels])
+    listing = Listing(list(map(str, range(len(labels)))), [names[label] for label in labels])
     rgb = images if images.ndim == 4 else np.repeat(images[..., None], 3, axis=3)
     return Source({"train": listing}, pixels=rgb)
 

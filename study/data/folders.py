@@ -24,6 +24,8 @@ def open_folder(root: Path) -> Source:
             raise InputError(f"{root} has both {' and '.join(matches)}. Keep one {split} folder.")
         if matches:
             found[split] = matches[0]
+    if list(found) == ["train"] and not any(e.is_dir() for e in _entries(root / found["train"])):
+        found = {}  # It is a class, beside bus/ and car/.
     others = [name for name in folders if name not in found.values()]
     if found and others and "train" not in found:
         raise InputError(

@@ -17,7 +17,14 @@ from study.settings.schema import Resize
 MAX_PIXELS = 80_000_000
 CROP_SHARE = 0.875
 MOST_THREADS = 16
-_UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    Image.DecompressionBombError,
+)
 # Pillow only warns of what is refused here, and nobody reads a warning from a thread.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 

@@ -45,6 +45,8 @@ class Source:
     classes: list[str] | None = None
     """Their order, if the source has one of its own."""
     passed_over: tuple[str, ...] = ()
+    note: str = ""
+    """What else a user should know of how it was read."""
     is_flat: bool = False
     """Whether the source names no splits."""
 

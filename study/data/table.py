@@ -16,13 +16,13 @@ COLUMNS = {
     "path": ("path", "filepath", "file", "filename", "image", "imagepath"),
     "label": ("label", "class"),
     "group": ("group",),
-    "split": ("split",),
+    "split": ("split", "subset", "set"),
 }
 SEPARATORS = ",;\t|"
 MOST_LINES_ABOVE_THE_HEADER = 20
 _SPLITS = {spelling: split for split, spellings in SPLIT_NAMES.items() for spelling in spellings}
 # How spreadsheets and data frames write a cell that has no value.
-_MISSING = ("", "#n/a", "n/a", "nan", "null")
+_MISSING = ("", "#n/a", "n/a", "na", "nan", "null")
 
 
 class _Row(NamedTuple):
@@ -34,7 +34,12 @@ class _Row(NamedTuple):
 
 
 def open_table(path: Path) -> Source:
-    rows = _each_image_once(path, sorted(_read(path)))
+    try:
+        text = io.StringIO(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    separator, header, above = _find_header(path, text)
+    rows = _each_image_once(path, sorted(_read(path, text, separator, header, above)))
     if not rows:
         raise InputError(f"{path} lists no images below its header.")
     _check_spellings(path, rows)
@@ -49,19 +54,22 @@ def open_table(path: Path) -> Source:
                 [row.label for row in chosen],
                 groups if any(row.group for row in chosen) else None,
             )
-    return Source(splits, folder=path.parent, is_flat=not rows[0].split)
+    count, unused = len({row.group for row in rows} - {""}), set(header) - {*COLUMNS, ""}
+    note = f"{count:,} groups, each kept in one split." if count else "No groups are given."
+    if unused:
+        note += f" Columns not used: {', '.join(sorted(unused))}."
+    return Source(splits, folder=path.parent, is_flat=not rows[0].split, note=note)
 
 
-def _read(path: Path) -> Iterator[_Row]:
-    try:
-        text = io.StringIO(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    separator, header, above = _find_header(path, text)
+def _read(
+    path: Path, text: io.StringIO, separator: str, header: list[str], above: int
+) -> Iterator[_Row]:
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             where = f"{path}, line {(line := above + reader.line_num)}"
+            if any(separator in cell and "\n" in cell for cell in cells):
+                raise InputError(f"{where}: a double quote above is not closed on its own line.")
             cells = [cell.strip() for cell in cells]
             if any(cells[len(header) :]):
                 raise InputError(
@@ -97,7 +105,7 @@ def _check_header(where: str, names: list[str]) -> None:
             raise InputError(f"{where}: two columns could be the {column}. Rename one.")
     for column in ("group", "split"):
         # Passing over a misspelt one would let a patient cross the splits in silence.
-        if column not in names and (like := [name for name in names if name.startswith(column)]):
+        if column not in names and (like := [name for name in names if column in name]):
             raise InputError(f"{where}: name the column {like[0]!r} exactly {column}, or drop it.")
 
 

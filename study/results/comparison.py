@@ -67,7 +67,7 @@ def cells(comparison: Comparison) -> list[list[str]]:
                 verdict(difference),
                 f"{100 * row['generalisation_gap']:.1f}".replace("-", "−"),
                 f"{row['seconds']:,.1f}",
-                f"{row['peak_mib']:,.0f}",
+                f"{row['peak_mib']:,.0f}" if row["peak_mib"] else "",
             ]
         )
     return table
@@ -82,15 +82,19 @@ def caption(comparison: Comparison) -> str:
         "and not adjusted for the number of arms.",
         "Gap is the last epoch's robust accuracy on training images less that on validation.",
         "Seconds and tensor memory are for one worker's training.",
-        extra_data_note(comparison["data"]),
+        extra_data_note(comparison["extra_training_images"]),
     ]
     for row in comparison["arms"]:
-        if "trial" not in row:
-            sentences.append(f"{row['arm']}: none of its trials could win.")
-        elif failed := seeds - len(row["seeds"]):
-            sentences.append(f"{row['arm']}: {failed} of its seeds failed, and are left out.")
-        sentences += [f"{row['arm']}: {warning}" for warning in row.get("warnings", ())]
+        sentences += [f"{row['arm']}: {warning}" for warning in _warnings(row, seeds)]
     return " ".join(filter(None, sentences))
+
+
+def _warnings(row: dict[str, Any], seeds: int) -> list[str]:
+    if "trial" not in row:
+        return ["none of its trials could win."]
+    lost = seeds - len(row["seeds"])
+    gap = f"{lost} of its seeds failed or collapsed and are left out, so it is not compared."
+    return [gap] * bool(lost) + row.get("warnings", [])
 
 
 def markdown(comparison: Comparison) -> str:
@@ -125,13 +129,13 @@ def latex(comparison: Comparison) -> str:
 
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
-    rows = [_flat(row) | {"method": comparison["method"]} for row in comparison["arms"]]
+    rows = [_flat(row, comparison) for row in comparison["arms"]]
     write_csv(folder / "comparison.csv", list(dict.fromkeys(k for row in rows for k in row)), rows)
     write_bytes(folder / "comparison.md", markdown(comparison).encode())
     write_bytes(folder / "comparison.tex", latex(comparison).encode())
 
 
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
+def _flat(row: dict[str, Any], comparison: Comparison) -> dict[str, Any]:
     flat = {"arm": row["arm"], "trial": row.get("trial"), **row.get("params", {})}
     flat["seeds"] = len(row["seeds"])
     for name in _INTERVALS:
@@ -139,7 +143,9 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
         flat[name] = interval.get("mean")
         flat |= {f"{name}_{end}": interval.get(end) for end in ("low", "high")}
     flat["verdict"] = verdict(row.get("robust_difference"))
-    return flat | {key: row.get(key) for key in ("generalisation_gap", "seconds", "peak_mib")}
+    flat |= {key: row.get(key) for key in ("generalisation_gap", "seconds", "peak_mib")}
+    flat |= {key: comparison[key] for key in ("method", "extra_training_images")}
+    return flat | {"warnings": " ".join(_warnings(row, len(comparison["seeds"])))}
 
 
 def _percent(interval: dict[str, float], sign: str = "") -> str:

@@ -8,14 +8,30 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from study.files import replacing, write_json
-from study.results.console import say
-from study.results.plan import NORMS, radius
+from study.results.console import progress, say
+from study.results.plan import NORMS, extra_data_note, radius
 from study.results.spreadsheet import write_csv
+from study.robust.evaluation.ensemble import TITLES
 from study.robust.evaluation.schedule import Evaluation
-from study.robust.evaluation.summary import attacked_predictions, first_break
+from study.robust.evaluation.summary import attacked_predictions, first_break, summarise
+from study.robust.evaluation.workers import OpenWorkers
 
 _COLUMNS = ("image", "label", "clean", "attacked", "robust", "broken_by", "broken_at")
 _TILE, _CAPTION, _GAP = 128, 16, 8
+
+
+def score(
+    evaluation: Evaluation,
+    workers: OpenWorkers,
+    classes: Sequence[str],
+    subject: str,
+    data_facts: dict[str, Any] | None,
+) -> dict[str, Any]:
+    """Run it under a progress bar. `data_facts` are of the model's training, where known."""
+    with progress(f"{TITLES[evaluation.settings.preset]} on {subject}") as update:
+        evaluation.run(workers, update)
+    extra = data_facts and data_facts["images"].get("extra", 0)
+    return summarise(evaluation, classes) | {"extra_training_images": extra}
 
 
 def write_evaluation(
@@ -89,7 +105,9 @@ def show_evaluation(result: dict[str, Any]) -> None:
     if len(result["curve"]) > 1:
         curve = (f"{point['epsilon']:.4g}: {point['robust']:.1%}" for point in result["curve"])
         say(f"  By radius: {', '.join(curve)}")
-    for note in result["adaptations"]:
+    for note in filter(
+        None, [*result["adaptations"], extra_data_note(result["extra_training_images"])]
+    ):
         say(f"  {note}")
     for warning in result["warnings"]:
         say(f"  Warning: {warning}")

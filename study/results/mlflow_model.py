@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 
 import study
-from study.robust.model_folder import CARD, WEIGHTS, load_model, read_card
+from study.robust.model_folder import CARD, SEEN, WEIGHTS, load_model, read_card
 
 _NEEDED_TO_LOAD = ("numpy", "pillow", "pydantic", "safetensors", "timm", "torch")
 
@@ -57,7 +57,7 @@ def _save(folder: Path, scratch: Path, model_id: str, run: str) -> None:
     card, kind = read_card(folder), np.dtype(np.float32)
     size, classes = card["architecture"]["image_size"], card["classes"]
     (scratch / "best").mkdir()
-    for name in (CARD, WEIGHTS):  # Not what an evaluation left there, such as users' images.
+    for name in (CARD, WEIGHTS, SEEN):  # Not what an evaluation left there, such as users' images.
         (scratch / "best" / name).symlink_to(folder / name)
     warnings.filterwarnings("ignore", ".*input example was not provided")
     pyfunc.save_model(

@@ -1,12 +1,11 @@
 """Says what is about to run."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from study.data.splits import Split, Splits
+from study.errors import some
 from study.results.console import say
 from study.robust.classifier import Architecture
 from study.robust.materials import Materials
@@ -33,10 +32,10 @@ def describe_architecture(architecture: Architecture) -> str:
     return text
 
 
-def extra_data_note(facts: dict[str, Any]) -> str | None:
-    """`facts` are a model folder's, of its data."""
-    count = facts["images"].get("extra")
-    return count and f"Trained with {count:,} extra images, so not comparable with results without."
+def extra_data_note(count: int | None) -> str | None:
+    if not count:
+        return None
+    return f"Trained with {count:,} extra images, so not comparable with results without any."
 
 
 def show_plan(space: Space, materials: Materials) -> None:
@@ -60,6 +59,8 @@ def _training_radii(space: Space) -> str:
 
 def _show_data(settings: DataSettings, materials: Materials, data: Splits) -> None:
     say(f"Data        {settings.source}")
+    if materials.source_note:
+        say(f"            {materials.source_note}")
     say(
         f"Images      {len(data.train):,} training, {len(data.val):,} validation, "
         f"{len(data.test):,} test"
@@ -68,7 +69,7 @@ def _show_data(settings: DataSettings, materials: Materials, data: Splits) -> No
         say(f"Extra       {len(data.extra):,} images, as {settings.extra_ratio:.0%} of each batch")
     counts = _class_sizes(data.train, data)
     listed = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
-    say(f"Classes     {len(listed)}, with their training images: {_some(listed, 10)}")
+    say(f"Classes     {len(listed)}, with their training images: {some(listed, 10)}")
     if counts.max() >= UNEVEN * counts.min() and not settings.balance:
         say(
             f"            They are uneven, from {counts.min():,} to {counts.max():,} images. "
@@ -76,23 +77,19 @@ def _show_data(settings: DataSettings, materials: Materials, data: Splits) -> No
         )
     for name, split in (("training", data.train), ("validation", data.val), ("test", data.test)):
         if absent := [data.classes[i] for i in np.flatnonzero(_class_sizes(split, data) == 0)]:
-            say(f"            No {name} image is of: {_some(absent, 10)}")
+            say(f"            No {name} image is of: {some(absent, 10)}")
     least, most = (pick(materials.sizes, key=math.prod) for pick in (min, max))
     sizes = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (least, most)))
     how = "resized whole" if settings.resize == "whole" else "cropped to the centre"
     say(f"Sizes       {sizes}{' in a sample' * (least != most)}, {how}")
     if skipped := materials.passed_over:
-        say(f"Passed over {len(skipped):,} (no class's image): {_some(skipped, 3)}")
+        say(f"Passed over {len(skipped):,} (no class's image): {some(skipped, 3)}")
     for name, copies in data.duplicates.items():
         say(
             f"Duplicates  {len(copies):,} left out of {name}, being identical to held-out images: "
-            f"{_some(copies, 3)}"
+            f"{some(copies, 3)}"
         )
 
 
 def _class_sizes(split: Split, data: Splits) -> np.ndarray:
     return np.bincount(split.labels, minlength=len(data.classes))
-
-
-def _some(names: Sequence[str], count: int) -> str:
-    return ", ".join(names[:count]) + (", ..." if len(names) > count else "")

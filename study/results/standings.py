@@ -8,7 +8,6 @@ from rich.table import Table
 from study.results.comparison import cost_of_robustness, markdown
 from study.results.console import console, say
 from study.results.evaluation_files import show_evaluation
-from study.results.plan import extra_data_note
 from study.results.tables import brief, listed, param_labels, params_of, ranking
 from study.robust.epochs import robustness_collapse
 from study.settings.space import Space, label
@@ -78,8 +77,8 @@ def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
     say(f"Front of clean / robust: {', '.join(points)}")
     say(f"\nWinner: trial {best['trial']}, {listed(best['params'])}")
     show_evaluation(best["evaluation"])
-    for sentence in filter(None, (cost_of_robustness(summary), extra_data_note(summary["data"]))):
-        say(f"  {sentence}")
+    if cost := cost_of_robustness(summary):
+        say(f"  {cost}")
     if comparison := summary.get("comparison"):
         say(f"\n{markdown(comparison)}")
     say(f"Model: {folder.path / 'best'}")

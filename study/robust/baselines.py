@@ -37,6 +37,7 @@ def perturbed(weights: list[Tensor], rho: float) -> Iterator[None]:
     pairs = [(w.detach(), w.grad) for w in weights if w.ndim > 1 and w.grad is not None]
     matrices = [matrix for matrix, _ in pairs]
     moves = [g * (rho * matrix.norm() / g.norm().clamp_min(1e-20)) for matrix, g in pairs]
+    del pairs
     for weight in weights:
         weight.grad = None
     torch._foreach_add_(matrices, moves)

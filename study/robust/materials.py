@@ -27,6 +27,7 @@ class Materials:
     sizes: list[tuple[int, int]]
     """The width and height of a sample of the images."""
     passed_over: tuple[str, ...]
+    source_note: str
     seed: int
     backbones: dict[Origin, backbones.Net]
     splits: dict[int, Splits]
@@ -36,7 +37,8 @@ class Materials:
     def gather(cls, space: Space) -> "Materials":
         base, models = space.base, space.models()
         dataset = Dataset(base.data)
-        self = cls(dataset.classes, dataset.sizes, dataset.source.passed_over, base.seed, {}, {})
+        found = (dataset.classes, dataset.sizes, dataset.source.passed_over, dataset.source.note)
+        self = cls(*found, base.seed, {}, {})
         for model in models:
             if _origin(model) not in self.backbones:
                 self.backbones[_origin(model)] = (

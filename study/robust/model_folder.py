@@ -6,20 +6,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
 
-from study.data.splits import Splits
+from study.data.splits import Split, Splits
 from study.errors import InputError, cause
-from study.files import write_bytes, write_json
+from study.files import replacing, write_bytes, write_json
 from study.robust import backbones
 from study.robust.adaptation import reshape
 from study.robust.classifier import Architecture, Classifier
 from study.settings.schema import Settings, nest
 
 FORMAT = 1
-WEIGHTS, CARD = "model.safetensors", "model.json"
+WEIGHTS, CARD, SEEN = "model.safetensors", "model.json", "seen.npy"
 EVALUATION_FILES = ("evaluation.json", "images.csv", "examples.png")
 
 
@@ -44,6 +45,8 @@ def save_model(
         for name in EVALUATION_FILES:  # They describe the weights that are being replaced.
             (folder / name).unlink(missing_ok=True)
         write_bytes(path, content)
+    with replacing(folder / SEEN) as file:
+        np.save(file, np.concatenate([s.digests for s in (data.train, data.val, data.extra) if s]))
     card = {
         "format": FORMAT,
         "architecture": asdict(model.architecture),
@@ -72,6 +75,20 @@ def read_card(folder: Path) -> dict[str, Any]:
     if version != FORMAT:
         raise InputError(f"{folder} has format {version}, and this version reads {FORMAT}.")
     return card
+
+
+def unseen_part(split: Split, folder: Path) -> Split:
+    """The images that the saved model was neither trained nor picked on."""
+    try:
+        seen = np.isin(split.digests, np.load(folder / SEEN))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"Cannot read {folder / SEEN} ({cause(error)}).") from None
+    if seen.all():
+        raise InputError(
+            f"{folder} was trained or validated on every one of these test images, such as "
+            f"{split.names[0]}. Give --data images that it has not seen."
+        )
+    return split.select(np.flatnonzero(~seen))
 
 
 def load_model(model_dir: str | Path) -> Classifier:

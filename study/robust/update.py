@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from study.robust.adaptation import checkpoint_activations
-from study.robust.attacks import n_fgsm, pgd
+from study.robust.attacks import Model, n_fgsm, pgd
 from study.robust.baselines import WeightAverage, perturbed, second_moments
 from study.robust.classifier import Classifier
+from study.robust.compiled_view import CompiledView
 from study.robust.fast_view import FastView, trace_layers, unfuse_attention
 from study.robust.hardware import fast_dtype, mixed_precision
 from study.robust.losses import LOSSES
@@ -74,6 +75,9 @@ class Updater:
         dtype = dtype or fast_dtype(team.device)
         blank = torch.zeros(1, 3, model.image_size, model.image_size, device=team.device)
         self.view = FastView(model, blank, dtype)
+        self.attacked: Model = self.view
+        if train.compile and team.device.type == "cuda":
+            self.attacked = CompiledView(self.view)
         if not model.lean:
             unfuse_attention(model, team.device)
             if blank.is_cpu and _strides_over_one_pixel(self.view.model, blank, self.view.dtype):
@@ -137,8 +141,8 @@ class Updater:
             climb = partial(pgd, steps=train.attack_steps)
         points, mine = [], starts[self.team.rows(batch_size)]
         for clean, wanted, start in self._micro_batches(images, labels, mine):
-            loss = self.loss.attack_loss(self.view, clean, wanted)
-            points.append(climb(self.view, loss, clean, start, ball))
+            loss = self.loss.attack_loss(self.attacked, clean, wanted)
+            points.append(climb(self.attacked, loss, clean, start, ball))
         return torch.cat(points)
 
     def _micro_batches(self, *tensors: Tensor) -> list[tuple[Tensor, ...]]:

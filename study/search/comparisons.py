@@ -43,10 +43,11 @@ def add_comparisons(
     if ordinary := scored.get(None):
         summary = summary | {"ordinary": _cost(summary["best"]["evaluation"], ordinary.evaluation)}
     if study.space.arms:
-        runs = {
-            arm: {seed: run for seed in base.seeds if (run := scored.get((arm, seed)))}
-            for arm in study.space.arms
-        }
+        runs: dict[str, dict[int, Scored]] = {arm: {} for arm in study.space.arms}
+        for key, run in scored.items():
+            # A model that predicts one class would count as robust on all of that class.
+            if key and run and not run.evaluation["collapsed"]:
+                runs[key[0]][key[1]] = run
         summary = summary | {"comparison": _comparison(study, winners, runs, summary)}
         write_comparison(study.path, summary["comparison"])
     write_json(study.path / "summary.json", summary)
@@ -78,33 +79,36 @@ def _comparison(
     summary: dict[str, Any],
 ) -> dict[str, Any]:
     base_arm, trials, rows = next(iter(runs)), {winner.arm: winner for winner in winners}, []
+    seeds = study.space.base.seeds
     for arm, own in runs.items():
         row: dict[str, Any] = {"arm": arm, "seeds": list(own)}
         if trial := trials.get(arm):
             row |= {"trial": trial.number, "params": params_of(trial, study.space)}
         if len(own) > 1:
             row |= _scores(list(own.values()))
-        if arm != base_arm and len(shared := own.keys() & runs[base_arm].keys()) > 1:
+        # With a seed missing, those that are left would flatter their arm.
+        if arm != base_arm and list(own) == list(runs[base_arm]) == seeds:
             for name in ("clean", "robust"):
                 ours, theirs = (
-                    _matrix([each[seed] for seed in shared], attrgetter(name))
+                    _matrix([each[seed] for seed in seeds], attrgetter(name))
                     for each in (own, runs[base_arm])
                 )
                 row[f"{name}_difference"] = crossed_interval(ours - theirs, -1)
         rows.append(row)
     result = summary["best"]["evaluation"]
-    facts = {key: result[key] for key in ("method", "images", "norm", "epsilon")}
-    return facts | {"seeds": study.space.base.seeds, "data": summary["data"], "arms": rows}
+    facts = ("method", "images", "norm", "epsilon", "extra_training_images")
+    return {key: result[key] for key in facts} | {"seeds": seeds, "arms": rows}
 
 
 def _scores(runs: list[Scored]) -> dict[str, Any]:
     histories = [[Epoch(**epoch) for epoch in run.card["history"]] for run in runs]
+    peaks = [run.card["peak_bytes"] for run in runs if run.card["peak_bytes"]]
     return {
         "clean": crossed_interval(_matrix(runs, attrgetter("clean")), 0),
         "robust": crossed_interval(_matrix(runs, attrgetter("robust")), 0),
         "generalisation_gap": mean(history[-1].generalisation_gap or 0 for history in histories),
         "seconds": mean(sum(epoch.training_seconds for epoch in history) for history in histories),
-        "peak_mib": max(run.card["peak_bytes"] or 0 for run in runs) / 2**20,
+        "peak_mib": max(peaks) / 2**20 if peaks else None,
         "warnings": list(dict.fromkeys(w for run in runs for w in run.evaluation["warnings"])),
     }
 

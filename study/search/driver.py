@@ -54,13 +54,14 @@ def run_study(space: Space, output: Path) -> dict[str, Any]:
             def attackers(model: nn.Module, sample: np.ndarray) -> AbstractContextManager[Workers]:
                 return crews().attackers(model, sample)
 
-            _search(folder, crews, mirror)
             try:
+                _search(folder, crews, mirror)
                 winners = choose_winners(folder, materials, attackers)
                 write_trials(folder)
                 folder.drop_spent_checkpoints()
                 summary = publish(folder, materials, winners[0], attackers)
-                summary = add_comparisons(Retrainer(folder, materials, crews), winners, summary)
+                retrainer = Retrainer(folder, materials, crews, attackers)
+                summary = add_comparisons(retrainer, winners, summary)
             except StudyError:
                 write_report(folder)  # It shows why no trial could win.
                 raise

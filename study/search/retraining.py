@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Callable
+from concurrent.futures import wait
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -13,16 +14,15 @@ import ray
 
 from study.errors import StudyError
 from study.results.console import progress, say
-from study.results.evaluation_files import write_evaluation
-from study.robust.evaluation.ensemble import TITLES
+from study.results.evaluation_files import score, write_evaluation
 from study.robust.evaluation.schedule import Evaluation
-from study.robust.evaluation.summary import summarise
+from study.robust.evaluation.workers import OpenWorkers
 from study.robust.materials import Materials
 from study.robust.model_folder import CARD, load_model, read_card, save_model
 from study.search.crews import Crews, as_error
 from study.search.orders import Advance, MeasureMemory
 from study.search.relay import Failure
-from study.settings.schema import Settings
+from study.settings.schema import SAME_RESULT, Settings
 from study.store.folder import StudyFolder
 
 
@@ -50,6 +50,7 @@ class Retrainer:
     study: StudyFolder
     materials: Materials
     crews: Callable[[], Crews]
+    attackers: OpenWorkers
 
     def run(self, retrainings: list[Retraining]) -> list[Scored | None]:
         """None stands for a retraining that failed."""
@@ -62,7 +63,7 @@ class Retrainer:
         """The study's id vouches for the data and the starting weights."""
         settings = retraining.settings
         model = settings.model.model_dump(exclude={"weights"})
-        train = settings.train.model_dump(exclude={"micro_batch", "checkpoint_activations"})
+        train = settings.train.model_dump(exclude=set(SAME_RESULT))
         parts = (self.study.id, settings.seed, settings.search.min_clean, model, train)
         return hashlib.sha256(repr((*parts, retraining.title)).encode()).hexdigest()[:16]
 
@@ -103,7 +104,9 @@ class Retrainer:
             for key, each in retrainings.items()
             if each.measures_memory
         }
-        # One that fails here fails in training too, and is reported there.
+        while wait(orders.values(), timeout=1).not_done:
+            self.crews().capacity()
+        # A failure here costs only this figure. If training fails too, that is reported.
         return {key: order.result() for key, order in orders.items() if not order.exception()}
 
     def _save(self, retraining: Retraining, peak_bytes: int | None) -> None:
@@ -120,8 +123,7 @@ class Retrainer:
         test = self.materials.data(retraining.settings).test
         threat = retraining.settings.evaluate.model_copy(update={"curve": []})
         evaluation = Evaluation(model, test, threat, self.study.space.base.seed, folder)
-        with progress(f"{TITLES[threat.preset]} on {retraining.title}") as update:
-            ledger = evaluation.run(lambda *subject: self.crews().attackers(*subject), update)
-        result = summarise(evaluation, model.classes)
+        card, ledger = read_card(folder), evaluation.ledger
+        result = score(evaluation, self.attackers, model.classes, retraining.title, card["data"])
         write_evaluation(folder, evaluation, result, model.classes)
-        return Scored(result, ledger.clean == test.labels, ledger.standing(0), read_card(folder))
+        return Scored(result, ledger.clean == test.labels, ledger.standing(0), card)

@@ -6,12 +6,10 @@ from typing import Any
 from study.errors import StudyError
 from study.files import write_json
 from study.results.console import progress
-from study.results.evaluation_files import write_evaluation
+from study.results.evaluation_files import score, write_evaluation
 from study.results.tables import params_of
 from study.robust.classifier import Classifier
-from study.robust.evaluation.ensemble import TITLES
 from study.robust.evaluation.schedule import Evaluation
-from study.robust.evaluation.summary import summarise
 from study.robust.evaluation.workers import OpenWorkers
 from study.robust.materials import Materials
 from study.robust.model_folder import save_model
@@ -57,10 +55,7 @@ def publish(
     settings, model = winner.settings(folder.space), _best_model(folder, materials, winner)
     data, output = materials.data(settings), folder.path / "evaluation"
     evaluation = Evaluation(model, data.test, settings.evaluate, settings.seed, output)
-    with progress(f"{TITLES[settings.evaluate.preset]} on trial {winner.number}") as update:
-        evaluation.run(workers, update)
-    result = summarise(evaluation, model.classes)
-    result["extra_training_images"] = len(data.extra or ())
+    result = score(evaluation, workers, model.classes, f"trial {winner.number}", data.facts())
     if result["collapsed"]:
         raise StudyError(
             f"The best trial, {winner.number}, has collapsed: it predicts one class for the "

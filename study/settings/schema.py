@@ -115,6 +115,8 @@ class TrainSettings(Section):
     """Images that a worker passes through the model at once, adding up their gradients."""
     checkpoint_activations: bool = False
     """Compute each block's activations again in the backward pass, instead of keeping them."""
+    compile: bool = False
+    """On a GPU, run the training attack's passes as compiled CUDA graphs. Untried on a real one."""
     optimizer: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
     """`adam` or `sgd`."""
     learning_rate: Positive = 5e-4
@@ -141,6 +143,10 @@ class TrainSettings(Section):
     """ρ of adversarial weight perturbation, such as 0.01 (0.005 for TRADES). 0 is off."""
     s2o: Share = 0.0
     """α of second-order statistics optimisation, such as 0.1 (0.3 for TRADES). 0 is off."""
+
+
+SAME_RESULT = ("micro_batch", "checkpoint_activations", "compile")
+"""The training settings that change its time and memory, but not its updates."""
 
 
 class EvaluateSettings(Section):

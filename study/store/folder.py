@@ -16,7 +16,7 @@ from study.errors import InputError, cause
 from study.files import PARTIAL, write_json
 from study.robust.materials import Materials
 from study.robust.model_folder import weights_hash
-from study.settings.schema import flatten
+from study.settings.schema import SAME_RESULT, flatten
 from study.settings.space import Space
 from study.store.checkpoints import Checkpoints
 from study.store.lock import exclusive
@@ -36,8 +36,7 @@ _FREE = (
     "data.root",
     "data.extra",
     "data.memory_mib",
-    "train.micro_batch",
-    "train.checkpoint_activations",
+    *(f"train.{key}" for key in SAME_RESULT),
     "evaluate.ordinary",
     "evaluate.layer_trh",
     "evaluate.show_images",

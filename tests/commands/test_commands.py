@@ -110,7 +110,7 @@ class TestTrainThenEvaluate:
         theirs, ours = (
             read_json(tmp_path / name / "evaluation.json") for name in ("evaluation", "own")
         )
-        assert theirs == ours and ours["robust"] < ours["clean"]
+        assert theirs | {"extra_training_images": 0} == ours and ours["robust"] < ours["clean"]
         assert "AutoAttack" not in done.stdout + json.dumps(ours)
         assert Image.open(tmp_path / "own/examples.png").width > 128
 
@@ -136,3 +136,11 @@ class TestTrainThenEvaluate:
         command("evaluate", cwd / "model", *options, cwd=tmp_path)
         tested = [row["image"].lstrip("'") for row in read_csv(tmp_path / "images.csv")]
         assert tested == read_json(cwd / "model/model.json")["carved_test_split"]
+
+    def test_images_that_it_was_trained_on_are_never_tested(self, cwd, tmp_path):
+        everything = shutil.copytree(cwd / "images", tmp_path / "test")
+        options = ("--data", everything, "--preset", "apgd", "--output", tmp_path)
+        done = command("evaluate", cwd / "model", *options, cwd=tmp_path)
+        tested = [row["image"].lstrip("'") for row in read_csv(tmp_path / "images.csv")]
+        assert tested == read_json(cwd / "model/model.json")["carved_test_split"]
+        assert f"{180 - len(tested)} more are left out" in done.stdout

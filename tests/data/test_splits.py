@@ -155,3 +155,14 @@ def test_extra_arrays_that_cannot_be_used(tmp_path, arrays, words):
     np.savez(tmp_path / "extra.npz", **arrays)
     with pytest.raises(InputError, match=words):
         load("digits", extra=str(tmp_path / "extra.npz"))
+
+
+def test_a_class_may_be_named_train(tmp_path):
+    assert load(write_images(tmp_path, {"bus": 9, "train": 9})).classes == ["bus", "train"]
+
+
+def test_extra_labels_are_names_where_the_classes_are_numbers(tmp_path):
+    write_images(tmp_path / "images", {"1": 9, "2": 9, "10": 9})
+    np.savez(tmp_path / "extra.npz", x=np.zeros((2, 8, 8), np.uint8), y=[2, 10])
+    data = load(tmp_path / "images", extra=str(tmp_path / "extra.npz"))
+    assert [data.classes[label] for label in data.extra.labels] == ["2", "10"]

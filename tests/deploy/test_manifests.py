@@ -177,15 +177,15 @@ def _text(path):
 
 
 @NEEDS_KUBECTL
-def test_only_the_gpu_overlays_ask_for_gpus():
-    def gpus(name):
-        worker = pod_templates(objects := render(K8S / name))["worker"]["spec"]["containers"][0]
-        (settings,) = (m["data"] for m in of_kind(objects, "ConfigMap") if "NAME" in m["data"])
-        asked = int(settings["GPUS_PER_WORKER"]) * int(settings["WORKERS_PER_TRIAL"])
-        return worker["resources"]["limits"].get("nvidia.com/gpu", 0), asked
-
-    found = list(map(gpus, ("base", "overlays/cpu", "overlays/multi-gpu")))
-    assert found == [(1, 1), (0, 0), (4, 4)]
+@pytest.mark.parametrize(("component", "gpus"), [("spot", 1), ("cpu", 0), ("multi-gpu", 4)])
+def test_a_pod_has_a_trials_gpus_and_the_users_cap_holds(tmp_path, component, gpus):
+    objects = render(edited_overlay(tmp_path, [component], pods=3))
+    (group,) = of_kind(objects, "RayJob")[0]["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    (settings,) = (m["data"] for m in of_kind(objects, "ConfigMap") if "NAME" in m["data"])
+    limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+    asked = int(settings["GPUS_PER_WORKER"]) * int(settings["WORKERS_PER_TRIAL"])
+    assert limits.get("nvidia.com/gpu", 0) == asked == gpus
+    assert group["maxReplicas"] == int(settings["WORKER_PODS"]) == 3
 
 
 def test_the_lock_suits_the_project_and_the_manifests():

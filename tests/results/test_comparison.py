@@ -34,7 +34,7 @@ def table(name):
         for arm, mean in ((name, 0.01), ("up", 0.03), ("down", -0.03))
     ]
     facts = {"method": "AutoAttack", "images": 9, "norm": "linf", "epsilon": 0.1, "seeds": [1, 2]}
-    return facts | {"data": {"images": {"extra": 1000}}, "arms": arms}
+    return facts | {"extra_training_images": 1000, "arms": arms}
 
 
 def test_a_difference_within_noise_is_shown_as_such():

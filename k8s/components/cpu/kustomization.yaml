@@ -4,7 +4,7 @@ kind: Component
 configMapGenerator:
   - name: study
     behavior: merge
-    literals: [GPUS_PER_WORKER=0, WORKER_PODS=2]
+    literals: [GPUS_PER_WORKER=0]
 patches:
   - target: {kind: RayJob}
     patch: |

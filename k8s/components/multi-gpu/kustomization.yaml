@@ -4,7 +4,7 @@ kind: Component
 configMapGenerator:
   - name: study
     behavior: merge
-    literals: [WORKERS_PER_TRIAL=4, WORKER_PODS=2]
+    literals: [WORKERS_PER_TRIAL=4]
 patches:
   - target: {kind: RayJob}
     patch: |

@@ -19,8 +19,10 @@ configMapGenerator:
   - name: study
     behavior: merge
     literals:
-      - NAME=first      # of the job, its folder and its MLflow experiment: a-z, 0-9 and -, up to 47
-      - WORKER_PODS=4   # the cap: each pod has one GPU, and runs one trial at a time
+      # Of the job, its folder and its MLflow experiment: a letter, then up to 46 of a-z, 0-9 and -.
+      - NAME=first
+      # The cap. A pod runs one trial at a time, on one GPU (four with multi-gpu).
+      - WORKER_PODS=4
   - name: space
     behavior: replace
     files: [space.yaml]

@@ -71,7 +71,7 @@ def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
 
 
 def _notes(study: StudyFolder, best: Trial | None, summary: dict[str, Any] | None) -> list[str]:
-    notes = [extra_data_note(study.provenance["data"])]
+    notes = [extra_data_note(study.provenance["data"]["images"].get("extra"))]
     if summary:
         notes += summary["best"]["evaluation"]["warnings"]
         if later := len(study.record.trials) - sum(summary["trials"].values()):

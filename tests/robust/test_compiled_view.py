@@ -1,0 +1,54 @@
+import copy
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from study.robust.compiled_view import CompiledView
+from study.robust.team import Team
+from study.robust.update import Updater
+from tests.helpers import CPU, small_space, small_trainer
+from tests.robust.test_training import NO_CUDA, ONE_PLAIN_STEP, finish
+
+
+def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
+    counter, images, labels = (
+        CompileCounterWithBackend("aot_eager"),
+        torch.rand(7, 3, 16, 16),
+        torch.arange(7) % 5,
+    )
+    vit.net.blocks = vit.net.blocks[:2]
+    for strength in (0.01, 0.05):
+        changes = dict.fromkeys(("train.epsilon", "train.sigma", "train.gamma"), strength)
+        settings = small_space(ONE_PLAIN_STEP | changes | {"train.micro_batch": 4}).base
+        plain, compiled = (
+            Updater(copy.deepcopy(vit), settings, Team(CPU), 10, torch.float32) for _ in range(2)
+        )
+        compiled.attacked = CompiledView(compiled.view, counter)
+        for step in range(2):  # The second sees the first one's weights.
+            terms = [updater.step(step, images, labels, 7) for updater in (plain, compiled)]
+            torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-3)
+    assert counter.frame_count == 1
+
+
+@NO_CUDA
+@pytest.mark.parametrize("loss", ["at", "trades"])
+def test_on_a_gpu_it_trains_as_well(loss):
+    changes, team = {"train.loss": loss, "train.epochs": 6}, Team(torch.device("cuda"))
+    plain, compiled = (
+        finish(small_trainer(changes | {"train.compile": wanted}, team)).history[-1]
+        for wanted in (False, True)
+    )
+    assert compiled.robust_loss == pytest.approx(plain.robust_loss, rel=0.1)
+
+
+@NO_CUDA
+def test_a_step_never_waits_for_the_gpu():
+    changes = {"train.sigma": 0.05, "train.gamma": 1e-4, "train.swa": 0.9, "train.awp": 0.01}
+    trainer = small_trainer(changes, Team(torch.device("cuda")))
+    trainer.take_step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.take_step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
