@@ -11,10 +11,10 @@ model:
 
 train:
   loss: trades
-  epochs: 8
+  epochs: 6
   batch_size: 32
   attack_steps: 2
-  learning_rate: {low: 2e-4, high: 1.5e-3, log: true}   # every arm searches this too
+  learning_rate: {low: 3e-4, high: 1.2e-3, log: true}   # every arm searches this too
 
 arms:                      # the first is the one that the others are compared with
   base: {}
@@ -34,5 +34,5 @@ evaluate:
   preset: apgd
 
 search:
-  trials: 6                # for each arm
+  trials: 4                # for each arm
   finalists: 1

@@ -168,6 +168,6 @@ class Dataset:
 def _check_classes(where: str, listing: Listing, classes: Sequence[str]) -> None:
     if unknown := sorted(set(listing.classes) - set(classes)):
         raise InputError(
-            f"{where} has classes that the model is not trained on: {some(map(repr, unknown), 12)}. "
-            f"Its classes are {some(map(repr, classes), 12)}."
+            f"{where} has classes that the model is not trained on: "
+            f"{some(map(repr, unknown), 12)}. Its classes are {some(map(repr, classes), 12)}."
         )
