@@ -108,7 +108,7 @@ class Dataset:
                     f"{size}×{size}, such as {split.names[0]}. Remove the copies."
                 )
             if repeated.any():
-                duplicates[name] = [split.names[row] for row in np.flatnonzero(repeated)]
+                duplicates[name] = [split.names[row] for row in np.flatnonzero(repeated).tolist()]
             splits[name] = split.select(np.flatnonzero(~repeated))
             if name in ("test", "val"):
                 held_out = np.concatenate([held_out, split.digests])

@@ -44,13 +44,13 @@ def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
     if resize == "whole":
         image = image.resize((size, size), Image.Resampling.BICUBIC)
     else:
-        # torchvision's Resize and CenterCrop, without scaling the part that is cut off.
         shorter = math.floor(size / CROP_SHARE)
-        scaled = [int(shorter * side / min(image.size)) for side in image.size]
-        x, y = (side / new for side, new in zip(image.size, scaled, strict=True))
-        left, top = (round((side - size) / 2) for side in scaled)
-        box = (left * x, top * y, (left + size) * x, (top + size) * y)
-        image = image.resize((size, size), Image.Resampling.BICUBIC, box)
+        width, height = (int(shorter * side / min(image.size)) for side in image.size)
+        if width * height > MAX_PIXELS:
+            raise ValueError(f"{image.width}×{image.height} is too narrow to crop")
+        left, top = round((width - size) / 2), round((height - size) / 2)
+        image = image.resize((width, height), Image.Resampling.BICUBIC)
+        image = image.crop((left, top, left + size, top + size))
     return np.asarray(image).transpose(2, 0, 1)
 
 

@@ -1,8 +1,9 @@
 """The data sets that are known by name."""
 
 import os
-import shutil
 import tarfile
+import tempfile
+import zlib
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
@@ -18,6 +19,11 @@ _TORCHVISION_CLASSES = {
     "cifar100": "CIFAR100",
     "fashion-mnist": "FashionMNIST",
 }
+# How missing, damaged and half-downloaded files show.
+_FAILURES = (
+    *(OSError, RuntimeError, AssertionError, EOFError),
+    *(HTTPException, tarfile.TarError, zlib.error),
+)
 
 
 def cache_folder() -> Path:
@@ -53,38 +59,40 @@ def _torchvision(name: str, root: Path | None) -> list[Any]:
     from torchvision import datasets
 
     kind, cache = getattr(datasets, _TORCHVISION_CLASSES[name]), cache_folder()
-    with suppress(RuntimeError, AssertionError):
+    with suppress(*_FAILURES):
         return [kind(root or cache, train) for train in (True, False)]
     if root:
-        _offer_archives(kind, root, cache)
-    elif constants.HF_HUB_OFFLINE:
+        return _from_archives(kind, root)
+    if constants.HF_HUB_OFFLINE:
         raise InputError(
             f"data.source: {name} is not in {cache}, and HF_HUB_OFFLINE forbids downloads. Fetch "
             "it elsewhere with study.run --gather, or point data.root at a folder that has it."
         )
     try:
         return [kind(cache, train, download=True) for train in (True, False)]
-    except (OSError, RuntimeError, AssertionError, HTTPException, tarfile.TarError) as error:
+    except _FAILURES as error:
         raise InputError(
             f"data.source: cannot get {name} into {cache} ({cause(error)[:200]}). Check the "
             "connection, or point data.root at a folder that has its files."
         ) from None
 
 
-def _offer_archives(kind: Any, root: Path, cache: Path) -> None:
-    """Put the archives where torchvision looks before it downloads. `root` may be read-only."""
-    from torchvision.datasets.utils import check_integrity
+def _from_archives(kind: Any, root: Path) -> list[Any]:
+    """They are unpacked aside, since `root` may be read-only."""
+    from torchvision.datasets.utils import check_integrity, extract_archive
 
     if hasattr(kind, "resources"):
-        archives, folder = kind.resources, cache / kind.__name__ / "raw"
+        # Distributions compress these again, which changes their checksums.
+        archives, inside = [(file, None) for file, _ in kind.resources], f"{kind.__name__}/raw"
     else:
-        archives, folder = [(kind.filename, kind.tgz_md5)], cache
-    folder.mkdir(parents=True, exist_ok=True)
-    for file, checksum in archives:
-        if not check_integrity(root / file, checksum):
-            raise InputError(
-                f"data.root: {root} has no intact {kind.__name__}, neither as {file} nor as "
-                "torchvision unpacks it. Set data.root to null to download it."
-            )
-        if not check_integrity(folder / file, checksum):
-            shutil.copyfile(root / file, folder / file)
+        archives, inside = [(kind.filename, kind.tgz_md5)], ""
+    if all(check_integrity(root / file, checksum) for file, checksum in archives):
+        with tempfile.TemporaryDirectory() as scratch, suppress(*_FAILURES):
+            Path(scratch, inside).mkdir(parents=True, exist_ok=True)
+            for file, _ in archives:
+                extract_archive(root / file, Path(scratch, inside))
+            return [kind(scratch, train) for train in (True, False)]
+    raise InputError(
+        f"data.root: {root} has no intact {kind.__name__}, neither as torchvision unpacks it nor "
+        f"as {', '.join(file for file, _ in archives)}. Set data.root to null to download it."
+    )

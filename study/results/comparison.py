@@ -110,7 +110,7 @@ def markdown(comparison: Comparison) -> str:
 
 def latex(comparison: Comparison) -> str:
     def escape(text: str) -> str:
-        return " ".join(text.split()).translate(str.maketrans(_LATEX))  # type: ignore[arg-type]
+        return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
     header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in cells(comparison))
     return "\n".join(

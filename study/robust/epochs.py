@@ -43,8 +43,9 @@ class Epoch:
             "objective": self.robust_loss + self.weight_term + self.trh_term,
             "generalisation_gap": self.generalisation_gap,
         }
-        values |= {f"layer_trh/{name}": mean for name, (mean, _) in values.pop("layer_trh").items()}
-        return {k: float(v) for k, v in values.items() if v is not None and k != "epoch"}
+        values |= {f"layer_trh/{name}": mean for name, (mean, _) in self.layer_trh.items()}
+        del values["epoch"], values["layer_trh"]
+        return {name: float(value) for name, value in values.items() if value is not None}
 
 
 def best_epoch(history: Sequence[Epoch], min_clean: float = 0) -> Epoch:

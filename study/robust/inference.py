@@ -21,7 +21,7 @@ def classify(model_dir: str | Path, files: str | Path | Iterable[str | Path]) ->
     """
     paths = [str(files)] if isinstance(files, str | Path) else list(map(str, files))
     device, resize = best_device(), read_card(Path(model_dir))["preprocessing"]["resize"]
-    model, rows = load_model(model_dir).to(device), []
+    model, rows = load_model(model_dir).to(device), list[tuple[str, str, float]]()
     images = LazyImages(np.array(paths, object), model.image_size, resize)
     size = attack_batch_size(model.image_size, device)
     for start in range(0, len(paths), size):

@@ -33,7 +33,7 @@ class Space:
 
     @classmethod
     def from_flat(cls, flat: dict[str, Any]) -> "Space":
-        shared = flat | {"arms": {}}
+        shared = {key: value for key, value in flat.items() if key != "arms"}
         overrides = flat.get("arms") or ({"base": {}} if flat.get("seeds") else {})
         if not overrides:
             return cls._without_arms(shared)
@@ -60,7 +60,7 @@ class Space:
                 check_known(key)
                 if not key.startswith(("train.", "model.")):
                     raise InputError(f"{key}: an arm may change only train and model.")
-            flat = shared | own | {"seeds": []}
+            flat: dict[str, Any] = shared | own | {"seeds": []}
             searched = {n for k, v in flat.items() if isinstance(v, dict) for n in (k, label(k))}
             own_starts = [start for start in starts if start.keys() <= searched]
             return cls._without_arms(flat | {"search.start": own_starts})
@@ -69,7 +69,6 @@ class Space:
 
     @classmethod
     def _without_arms(cls, flat: dict[str, Any]) -> "Space":
-        flat = {key: value for key, value in flat.items() if key != "arms"}
         for key in flat:
             check_known(key)
         written = {key: value for key, value in flat.items() if isinstance(value, dict)}

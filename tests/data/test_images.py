@@ -43,7 +43,7 @@ def test_the_centre_crop_is_torchvisions(tmp_path, shape):
     Image.fromarray(coarse).resize(shape).save(path := tmp_path / "photo.png")
     resize = transforms.Resize(256, transforms.InterpolationMode.BICUBIC)
     expected = np.asarray(transforms.CenterCrop(224)(resize(Image.open(path))), int)
-    assert np.abs(decode(str(path), 224, "center_crop").transpose(1, 2, 0) - expected).max() <= 1
+    assert (decode(str(path), 224, "center_crop").transpose(1, 2, 0) == expected).all()
 
 
 @pytest.mark.parametrize("name", ["a.avif", "a.bmp", "a.JPG", "a.ppm", "a.tif", "a.webp"])
@@ -52,6 +52,7 @@ def test_every_format_gives_the_same_colour(tmp_path, name):
     assert np.abs(pixels.mean((1, 2)) - (200, 100, 40)).max() < 4
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):
     with pytest.raises(ValueError, match="over 80,000,000 pixels"):
         decoded(tmp_path, Image.new("1", (10_000, 9_000)))

@@ -3,7 +3,11 @@
 import gzip
 import hashlib
 import pickle
+import shutil
 import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +56,6 @@ def write_cifar(name, root, monkeypatch):
         archive.add(folder, folder.name)
     checksum = hashlib.md5((root / kind.filename).read_bytes()).hexdigest()
     monkeypatch.setattr(kind, "tgz_md5", checksum)
-    monkeypatch.setattr(kind, "url", (root / kind.filename).as_uri())
     return folder
 
 
@@ -65,8 +68,16 @@ def test_cifar_is_read_where_it_is_or_downloaded_once(tmp_path, monkeypatch, cac
     assert (in_place.test.pixels[0] == first.reshape(3, 32, 32)).all()
     assert in_place.classes[in_place.test.labels[0]] == f"class {name[5:]}"
 
-    downloaded = load_splits(name, 32)
-    folder.parent.rename(tmp_path / "gone")
+    shutil.rmtree(folder)
+    assert load_splits(name, 32, root=str(folder.parent)).facts() == in_place.facts()
+
+    handler = partial(SimpleHTTPRequestHandler, directory=folder.parent)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{CIFARS[name].filename}"
+        monkeypatch.setattr(CIFARS[name], "url", url)
+        downloaded = load_splits(name, 32)
+        server.shutdown()
     assert load_splits(name, 32).facts() == downloaded.facts() == in_place.facts()
 
 

@@ -97,7 +97,7 @@ def api(tmp_path_factory):
     with ApiServer() as api:
         api.start(tmp_path_factory.mktemp("api"))
         api.run('kubectl apply --server-side -f "$KUBERAY_CRDS"')
-        api.run("kubectl wait --for=condition=Established crd/rayjobs.ray.io --timeout=120s")
+        wait_until(lambda: "rayjobs" in api.run("kubectl get --raw /apis/ray.io/v1", check=False))
         api.run(f"kubectl apply -f {K8S}/base/namespace.yaml")
         api.run("kubectl -n study create serviceaccount default")  # No controller runs.
         yield api

@@ -34,7 +34,7 @@ def write_report(study: StudyFolder, show_images: bool = False) -> Path:
 def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
     space, base = study.space, study.space.base
     trials, summary = study.record.trials, study.summary()
-    ranked = ranking(trials, summary and summary["best"]["trial"])
+    ranked = ranking(trials, summary["best"]["trial"] if summary else None)
     scored = [trial for trial in ranked if trial.history and trial.state != "failed"]
     leaders = contenders(trials, base.search.min_clean) or scored
     best = trials[summary["best"]["trial"]] if summary else next(iter(leaders), None)

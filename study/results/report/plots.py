@@ -88,7 +88,7 @@ def against_setting(axes: Axes, key: str, space: Space, trials: list[Trial], bes
         values = [value for options in ranges for value in options.extremes]
         names = list(dict.fromkeys(map(brief, values + [t.point[key] for t in trials])))
         _scatter(axes, trials, best, lambda trial: names.index(brief(trial.point[key])))
-        slant = {"rotation": 20, "ha": "right"} if sum(map(len, names)) > 40 else {}
+        slant: Any = {"rotation": 20, "ha": "right"} if sum(map(len, names)) > 40 else {}
         axes.set_xticks(range(len(names)), [name[:28] for name in names], **slant)
         axes.set_xlim(-0.5, len(names) - 0.5)
     axes.set_xlabel(label(key))
@@ -117,8 +117,8 @@ def clean_against_robust(axes: Axes, trials: list[Trial], best: Trial) -> None:
 def _curve(axes: Axes, history: Iterable[Epoch], metric: str, **style: Any) -> None:
     points = [(epoch.epoch, epoch.metrics().get(metric)) for epoch in history]
     if known := [point for point in points if point[1] is not None]:
-        marker = "o" if len(known) < 30 else None
-        axes.plot(*zip(*known, strict=True), **{"marker": marker, "markersize": 3} | style)
+        style = {"marker": "o" if len(known) < 30 else None, "markersize": 3} | style
+        axes.plot(*zip(*known, strict=True), **style)
     axes.set_xlabel("epoch")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
 
