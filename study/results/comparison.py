@@ -51,7 +51,7 @@ def verdict(difference: dict[str, float] | None) -> str:
 def cells(comparison: Comparison) -> list[list[str]]:
     """The table as people read it, with its header first."""
     base = comparison["arms"][0]["arm"]
-    header = ["Arm", "Clean, %", f"{comparison['method']}, %", f"Robust less {base}", "Verdict"]
+    header = ["Arm", "Clean, %", f"{comparison['method']}, %", f"Against {base}", "Verdict"]
     table = [[*header, "Gap", "Seconds", "Peak MiB"]]
     for row in comparison["arms"]:
         if "robust" not in row:

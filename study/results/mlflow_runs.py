@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from study.results.mlflow_model import log_winner
+from study.results.mlflow_view import experiment_tags, page
 from study.results.tables import param_keys, params_of, trial_row
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
@@ -49,6 +50,7 @@ class Runs:
         self.experiment = (
             experiment.experiment_id if experiment else self.client.create_experiment(name)
         )
+        self.page = page(self.experiment, folder)
         self.known = {
             run.data.tags.get("trial", "study"): _Known(
                 run.info.run_id, run.info.status, run.data.tags
@@ -57,7 +59,7 @@ class Runs:
         }
         self._synced: dict[int, tuple[Trial, str]] = {}
         self.parent = self._run("study", name, {}, time.time())
-        self._has_settings = False
+        self._introduced = False
 
     def _existing(self) -> list[Run]:
         runs: list[Run] = []
@@ -75,9 +77,11 @@ class Runs:
             if self._synced.get(trial.number) != (trial, shown):
                 self._sync_trial(trial, shown)
                 self._synced[trial.number] = trial, shown
-        if not self._has_settings:
+        if not self._introduced:
             self.client.log_dict(self.parent.id, self.space.resolved(), "settings.json")
-            self._has_settings = True
+            for key, value in experiment_tags(self.folder, self.parent.id).items():
+                self.client.set_experiment_tag(self.experiment, key, value)
+            self._introduced = True
         if summary:
             self._sync_result(summary)
         # Tags, since these may change between launches, and MLflow's parameters may not.

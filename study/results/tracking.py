@@ -43,7 +43,7 @@ class Mirror:
         self.shown_uri = re.sub(r"(?s)^(\w[\w+]*://)?.*@|\?.*", lambda m: m[1] or "", self.uri)
         self.folder, self.say = folder, say
         self.problem: str | None = None
-        self._warned = False
+        self._warned, self._page = False, ""
         self._connect = lambda: Runs(self.uri, folder)
         self._trials = list(folder.record.trials)
         self._summary: dict[str, Any] | None = None
@@ -83,13 +83,13 @@ class Mirror:
                 "Nothing is lost: run the same command again to bring it up to date."
             )
         if self.uri.startswith("http"):
-            return f"MLflow UI: {self.shown_uri}"
+            return f"MLflow UI: {self.shown_uri.rstrip('/')}{self._page}"
         installed = Path(sys.executable).with_name("mlflow")
         program = (
             "mlflow" if shutil.which("mlflow") == str(installed) else shlex.quote(str(installed))
         )
         store = ' --backend-store-uri "$MLFLOW_TRACKING_URI"' if self.given_uri else ""
-        return f"Open the MLflow UI with: {program} ui{store}"
+        return f"MLflow UI: run `{program} ui{store}`, and open http://127.0.0.1:5000{self._page}"
 
     def _follow(self) -> None:
         runs = None
@@ -97,7 +97,7 @@ class Mirror:
             last = self._ended.is_set()
             try:
                 runs = runs or self._connect()
-                self._reachable = True
+                self._reachable, self._page = True, runs.page
                 state = self._state
                 runs.sync(self._trials, self._summary, state)
                 self.problem, self._caught_up = None, last

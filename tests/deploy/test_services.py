@@ -23,9 +23,10 @@ SPACE = {
     "data.memory_mib": 0,  # So that the worker reads the volume itself.
     "model.name": PRETRAINED,
     "model.pretrained": True,
-    "train.epochs": 6,
+    "model.depth": 4,
+    "train.epochs": 4,
     "train.batch_size": 8,
-    "train.learning_rate": 1e-3,
+    "train.learning_rate": 3e-4,
     "train.gamma": {"low": 1e-6, "high": 1e-4},
     "search.trials": 2,
     "search.finalists": 1,

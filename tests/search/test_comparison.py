@@ -59,6 +59,7 @@ def cwd(tmp_path_factory):
     run = "study.run_study('space.yaml', 'labels.csv', {'search.trials': 2}, output='out')"
     output = python(f"import study; print({run}['folder'])", cwd=cwd)
     assert output.endswith(f"{cwd / 'out'}\n") and "An ordinary model has" in output
+    (cwd / "output.txt").write_text(output, "utf-8")
     return cwd
 
 
@@ -154,21 +155,25 @@ def test_the_report_opens_with_the_answer_and_keeps_images_private(cwd):
 
 @NEEDS_CHROMIUM
 def test_mlflows_ui_leads_to_a_trials_curves(cwd):
-    port = free_port()
+    port, link = (
+        free_port(),
+        re.search(r"open (http\S+)", (cwd / "output.txt").read_text("utf-8"))[1],
+    )
     line = [sys.executable, "-m", "mlflow", "ui", "--workers=1", f"--port={port}"]
     env = environment({"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
     server = psutil.Popen(line, cwd=cwd, env=env)
     try:
         wait_until(lambda: answers("127.0.0.1", port))
         with new_page() as page:
-            page.goto(f"http://127.0.0.1:{port}/#/experiments/1/runs")
-            page.get_by_role("link", name="small", exact=True).last.click()
+            page.goto(link.replace(":5000", f":{port}"))
+            page.get_by_role("columnheader", name="best_val_robust").first.wait_for()
+            page.get_by_role("radiogroup").locator("label").nth(1).click()
+            page.locator(".parcoords .dimension", has_text="gamma").wait_for()
             page.get_by_role("link", name="trial 2 base").click()
             page.get_by_role("tab", name="Model metrics").click()
-            page.get_by_placeholder("Search metric charts").fill("val_robust")
-            page.locator(".js-plotly-plot .scatterlayer path.js-line").first.wait_for(
-                state="attached"
-            )
+            page.get_by_placeholder("Search metric charts").fill("robust_loss")
+            curve = page.locator(".js-plotly-plot .scatterlayer path.js-line").first
+            assert curve.get_attribute("d").count("L") > 2
     finally:
         kill_tree(server)
 

@@ -58,7 +58,6 @@ def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
         "params": best and params_of(best, space),
         "evaluation": evaluation,
         "ordinary": summary and summary.get("ordinary"),
-        "cost": summary and comparison.cost_of_robustness(summary),
         "notes": _notes(study, best, summary),
         "comparison": arms and (comparison.cells(arms), comparison.caption(arms)),
         "columns": param_labels(space),

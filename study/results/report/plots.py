@@ -11,7 +11,13 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import (
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+    StrMethodFormatter,
+)
 
 from study.results.tables import brief
 from study.robust.epochs import Epoch
@@ -79,8 +85,13 @@ def against_setting(axes: Axes, key: str, space: Space, trials: list[Trial], bes
     if all(isinstance(options, Interval) for options in ranges):
         if all(getattr(options, "log", False) for options in ranges):
             axes.set_xscale("log")
+            ends = [end for options in ranges for end in options.extremes]
+            if max(ends) < 100 * min(ends):  # There may be no power of ten between them.
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
             axes.xaxis.set_minor_formatter(NullFormatter())
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(5))
         for end in {end for options in ranges for end in options.extremes}:
             axes.axvline(end, color=GREY, linestyle=":")
         _scatter(axes, trials, best, lambda trial: trial.point[key])
