@@ -5,7 +5,8 @@ import io
 import posixpath
 import unicodedata
 from collections.abc import Iterator
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +57,8 @@ def open_table(path: Path) -> Source:
             )
     count, unused = len({row.group for row in rows} - {""}), set(header) - {*COLUMNS, ""}
     note = f"{count:,} groups, each kept in one split." if count else "No groups are given."
+    if count and (loose := sum(not row.group for row in rows)):
+        note += f" Images with no group: {loose:,}."
     if unused:
         note += f" Columns not used: {', '.join(sorted(unused))}."
     return Source(splits, folder=path.parent, is_flat=not rows[0].split, note=note)
@@ -118,6 +121,8 @@ def _row(where: str, values: dict[str, str], line: int) -> _Row:
     for column in ("path", "label"):
         if values[column].lower() in _MISSING:
             raise InputError(f"{where}: the {column} is missing ({values[column]!r}).")
+    if any(unicodedata.category(character) == "Cc" for character in values["label"]):
+        raise InputError(f"{where}: the label {values['label']!r} has a control character.")
     if "split" in values and values["split"].lower() not in _SPLITS:
         raise InputError(f"{where}: the split {values['split']!r} must be train, val or test.")
     return _Row(
@@ -130,12 +135,14 @@ def _row(where: str, values: dict[str, str], line: int) -> _Row:
     )
 
 
+@cache
 def _gist(text: str) -> str:
     """The same for `Cat` and `cat`, and for `1`, `01` and `1.0`."""
     try:
         return str(Decimal(text.replace(",", ".")).normalize())
-    except (InvalidOperation, ArithmeticError):
-        return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    except ArithmeticError:
+        visible = "".join(each for each in text if unicodedata.category(each) != "Cf")
+        return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
 
 
 def _each_image_once(path: Path, rows: list[_Row]) -> list[_Row]:

@@ -78,6 +78,8 @@ def test_a_file_as_people_save_it_gives_the_same_splits(read, name):
         (CLEAN.replace(",cat,", ",cat,big,", 1), "line 2: more cells"),
         (CLEAN.replace("group", "Patient Group"), "exactly group"),
         (CLEAN.replace(",cat,3", ',cat,"3', 1), "double quote above is not closed"),
+        (CLEAN.replace(",cat,", ",cat\u200b,", 1), "may be one class"),
+        (CLEAN.replace(",cat,", ",cat\0,", 1), "control character"),
         (CLEAN.replace(",cat,", ",NA,", 1), "the label is missing"),
         (CLEAN + "images/cat/0.png,pâle dog,0\n", "lines 2 and 26"),
         (CLEAN + "images/none.png,cat,7\n", "none.png"),

@@ -48,6 +48,8 @@ def test_sizes_follow_the_images(pretrained_backbone, usual, size, patch):
         ("test_vit2", 16),
         ("test_vit3", 16),
         ("eva02_tiny_patch14_224", 28),
+        ("vit_tiny_r_s16_p8_224", 64),
+        ("vit_small_r26_s32_224", 64),
         ("test_resnet", 16),
         ("test_convnext", 32),
         ("test_efficientnet", 16),
