@@ -142,7 +142,7 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         say(f"            {seen:,} more are left out: the model was trained or validated on them.")
     if dataset.carving and dataset.source.folder:
         total = len(dataset.source.splits["train"])
-        say(f"            It has no test split, so they are taken from its {total:,} images.")
+        say(f"            It has no test split, so they are a held-out part of its {total:,}.")
 
     open_workers = _cluster_workers if cluster_address() else local_workers
     workers = partial(open_workers, count=arguments.workers)

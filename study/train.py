@@ -12,7 +12,9 @@ def main() -> None:
     parser = space_parser(
         "train", "Train one fixed setting in this process, and save its best epoch."
     )
-    parser.add_argument("--output", metavar="DIR", required=True, help="the model folder to write")
+    parser.add_argument(
+        "--output", metavar="DIR", required=True, help="the model folder to write, or to replace"
+    )
     arguments = parser.parse_args()
     space = read_space(arguments.space, arguments.set, arguments.data)
     space.single()

@@ -40,7 +40,8 @@ def open_named(name: str, root: str | None) -> Source:
         return _source({"train": (grey, digits.target)}, list(map(str, digits.target_names)))
     train, test = _torchvision(name, Path(root) if root else None)
     parts = {"train": (train.data, train.targets), "test": (test.data, test.targets)}
-    return _source(parts, list(train.classes))
+    # Extra images come in folders named after the classes, so none may have a slash.
+    return _source(parts, [name.replace("/", " or ") for name in train.classes])
 
 
 def _source(parts: dict[str, tuple[Any, Any]], classes: list[str]) -> Source:

@@ -61,6 +61,7 @@ def open_table(path: Path) -> Source:
         note += f" Images with no group: {loose:,}."
     if unused:
         note += f" Columns not used: {', '.join(sorted(unused))}."
+        note += " If one names a patient or a part, rename it group." * (not count)
     return Source(splits, folder=path.parent, is_flat=not rows[0].split, note=note)
 
 

@@ -70,7 +70,9 @@ def _show_data(settings: DataSettings, materials: Materials, data: Splits) -> No
     counts = _class_sizes(data.train, data)
     listed = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
     say(f"Classes     {len(listed)}, with their training images: {some(listed, 10)}")
-    if counts.max() >= UNEVEN * counts.min() and not settings.balance:
+    if settings.balance:
+        say("            Training draws them equally often.")
+    elif counts.max() >= UNEVEN * counts.min():
         say(
             f"            They are uneven, from {counts.min():,} to {counts.max():,} images. "
             "data.balance: true draws them equally often."

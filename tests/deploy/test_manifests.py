@@ -188,6 +188,15 @@ def test_a_pod_has_a_trials_gpus_and_the_users_cap_holds(tmp_path, component, gp
     assert group["maxReplicas"] == int(settings["WORKER_PODS"]) == 3
 
 
+@NEEDS_KUBECTL
+def test_the_overlays_storage_class_reaches_the_shared_volumes(tmp_path):
+    path = edited_overlay(tmp_path) / "kustomization.yaml"
+    path.write_text(re.sub(r"(?m)^# (patches:|  )", r"\1", _text(path)))
+    claims = of_kind(render(path.parent), "PersistentVolumeClaim")
+    on_nfs = {c["metadata"]["name"] for c in claims if c["spec"].get("storageClassName") == "nfs"}
+    assert on_nfs == {"cache", "data", "studies"}
+
+
 def test_the_lock_suits_the_project_and_the_manifests():
     locked = dict(re.findall(r"(?m)^(.+)==(.+)$", _text(ROOT / "docker/requirements.txt")))
     assert re.search(r"rayVersion: (\S+)", _text(K8S / "base/rayjob.yaml"))[1] == locked["ray"]

@@ -30,6 +30,6 @@ configMapGenerator:
 # To pick the storage class of the volumes that all nodes share:
 # patches:
 #   - target: {kind: PersistentVolumeClaim, labelSelector: shared}
-#     patch: '[{op: add, path: /spec/storageClassName, value: nfs}]'
+#     patch: '[{"op": "add", "path": "/spec/storageClassName", "value": "nfs"}]'
 
 transformers: [../../wiring]

@@ -104,7 +104,7 @@ def _only_square_broke(evaluation: Evaluation, headline: int) -> int:
 def _adaptations(evaluation: Evaluation) -> list[str]:
     classes, scale = evaluation.classes, evaluation.logit_scale
     changes = {
-        f"With {classes} classes, the targeted attacks try all {classes - 1} wrong ones.": (
+        f"With {classes} classes, the targeted attacks try every wrong one.": (
             classes <= MOST_TARGETS
         ),
         f"APGD-T uses the margin loss, since DLR needs {FEWEST_CLASSES_FOR_DLR} classes.": (
