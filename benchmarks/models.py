@@ -35,6 +35,8 @@ def cifar_model(cache: Path, cifar: Path, resnet: bool = False) -> Path:
     settings: dict[str, object] = {
         "data.source": cifar,
         "data.train_limit": 20_000,
+        "data.augment": "crop_flip",
+        "train.batch_size": 64,
         "train.epochs": 3,
         "train.gamma": 1e-5,
         "train.sigma": 0.01,

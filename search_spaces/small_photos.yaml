@@ -4,7 +4,7 @@ name: small_photos
 
 data:
   source: images
-  augment: crop_flip
+  augment: none            # in so few steps, crops and flips can keep a model from learning at all
   train_limit: 4000
   val_limit: 300
 
@@ -16,7 +16,7 @@ model:
 
 train:
   epochs: 4
-  batch_size: 64
+  batch_size: 32
   attack_steps: 2
   gamma: {low: 1e-6, high: 1e-3, log: true}
   sigma: {low: 0.005, high: 0.08, log: true}

@@ -41,6 +41,8 @@ def extra_data_note(count: int | None) -> str | None:
 def show_plan(space: Space, materials: Materials) -> None:
     base = space.base
     _show_data(base.data, materials, materials.data(next(iter(space.variants.values())).base))
+    if limits := [f"{k}: {v:,}" for k, v in base.flat().items() if k.endswith("limit") and v]:
+        say(f"Limits      {', '.join(limits)}")
     for model in space.models():
         weights = model.weights or ("pretrained" if model.pretrained else "random weights")
         say(f"Model       {describe_architecture(materials.architecture(model))}, {weights}")

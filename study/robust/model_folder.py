@@ -69,7 +69,8 @@ def read_card(folder: Path) -> dict[str, Any]:
         version = card["format"]
     except FileNotFoundError:
         hint = f" Did you mean {folder / 'best'}?" if (folder / "best" / CARD).exists() else ""
-        raise InputError(f"{folder} is not a model folder: it has no {CARD}.{hint}") from None
+        why = f"it has no {CARD}" if folder.exists() else "it does not exist"
+        raise InputError(f"{folder} is not a model folder: {why}.{hint}") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {folder / CARD} ({cause(error)}).") from None
     if version != FORMAT:

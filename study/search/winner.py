@@ -17,7 +17,9 @@ from study.robust.scores import class_mean
 from study.store.folder import FORMAT, StudyFolder
 from study.store.trials import Trial, contenders, front
 
-_AGAINST_COLLAPSE = "Try a smaller epsilon, sigma, gamma or learning rate, or more epochs."
+_AGAINST_COLLAPSE = (
+    "Try more epochs, a smaller batch, less augmentation, or a smaller epsilon, sigma or gamma."
+)
 
 
 def choose_winners(folder: StudyFolder, materials: Materials, workers: OpenWorkers) -> list[Trial]:

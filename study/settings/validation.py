@@ -59,4 +59,6 @@ def _describe(finding: Mapping[str, Any]) -> str:
         return rule  # A rule over several settings names them itself.
     if isinstance(finding["input"], list) and key.startswith(("train.", "model.")):
         rule = "must be one value. To search, write {choices: [A, B]} or {low: A, high: B}"
+    if finding["type"] == "list_type":
+        rule = "must be a list, such as [A, B]"
     return f"{key}: {quote(finding['input'])} {rule}."

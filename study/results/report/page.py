@@ -76,7 +76,9 @@ def _notes(study: StudyFolder, best: Trial | None, summary: dict[str, Any] | Non
         if later := len(study.record.trials) - sum(summary["trials"].values()):
             notes.append(f"The winner was chosen before the last {later:,} of the trials began.")
     if best:
-        notes += ["This trial predicts one class, so it cannot win." * best.best.collapsed]
+        notes += [
+            "It predicts one class, so it cannot win. More epochs may help." * best.best.collapsed
+        ]
         notes += [robustness_collapse(best.history)]
         notes += analysis.edge_notes(study.space.variants[best.arm], best)
     return [note for note in notes if note]
