@@ -7,7 +7,6 @@ import psutil
 import pytest
 import torch
 
-from study.data import splits
 from study.errors import InputError, StudyError
 from study.robust.materials import Materials
 from study.search.crews import hire
@@ -44,10 +43,10 @@ def test_running_out_of_memory_leaves_the_worker_clean():
         assert crews.submit(process_id, list).result(60) == before
 
 
-def test_data_that_a_node_cannot_see_is_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr(splits, "MAX_BYTES_IN_MEMORY", 0)
+def test_data_that_a_node_cannot_see_is_reported(tmp_path):
     images = write_images(tmp_path / "images", {"a": 9, "b": 9})
-    bench = Workbench(Materials.gather(small_space({"data.source": str(images)})))
+    space = small_space({"data.source": str(images), "data.memory_mib": 0})
+    bench = Workbench(Materials.gather(space))
     images.rename(tmp_path / "elsewhere")
     with (
         hire(SearchSettings(gpus_per_worker=0), bench, 1, print) as crews,
