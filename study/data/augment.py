@@ -1,10 +1,27 @@
 """Augmentations of N×3×H×W bytes. Their randomness comes from their arguments alone."""
 
 import random
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
+
+_GREY = (128, 128, 128)
+# RandAugment's operations, each with its arguments at a level from -1 to 1.
+_STRENGTHS: dict[str, Callable[[float], tuple[float, ...]]] = {
+    **dict.fromkeys(("AutoContrast", "Equalize", "Invert"), lambda level: ()),
+    **dict.fromkeys(
+        ("Color", "Contrast", "Brightness", "Sharpness"), lambda level: (1 + 0.9 * level,)
+    ),
+    **dict.fromkeys(("ShearX", "ShearY"), lambda level: (0.3 * level,)),
+    **dict.fromkeys(("TranslateXRel", "TranslateYRel"), lambda level: (0.45 * level,)),
+    "Rotate": lambda level: (30 * level,),
+    "Posterize": lambda level: (4 - int(4 * abs(level)),),
+    "Solarize": lambda level: (256 - int(256 * abs(level)),),
+    "SolarizeAdd": lambda level: (int(110 * abs(level)),),
+}
 
 
 def crop_and_flip(pixels: np.ndarray, draws: np.ndarray, flip: bool) -> np.ndarray:
@@ -21,17 +38,21 @@ def crop_and_flip(pixels: np.ndarray, draws: np.ndarray, flip: bool) -> np.ndarr
 
 
 def rand_augment(pixels: np.ndarray, seeds: np.ndarray, magnitude: int) -> np.ndarray:
-    """timm's RandAugment. torchvision's would draw from the generator that dropout uses."""
-    from timm.data import rand_augment_transform
+    """timm's `rand-mM-n2-mstd0.5-inc1`. Its own transform draws from the global generators,
+    which other threads use too."""
+    from timm.data.auto_augment import NAME_TO_OP
 
-    transform = rand_augment_transform(f"rand-m{magnitude}-n2-mstd0.5-inc1", {})
-    states, images = (random.getstate(), np.random.get_state()), []
-    for image, seed in zip(pixels, seeds.tolist(), strict=True):
-        random.seed(seed)
-        np.random.seed(seed)
-        images.append(np.asarray(transform(Image.fromarray(image.transpose(1, 2, 0)))))
-    random.setstate(states[0])
-    np.random.set_state(states[1])
+    operations: dict[str, Any] = NAME_TO_OP
+    names, images = list(_STRENGTHS), []
+    for pixel, seed in zip(pixels, seeds.tolist(), strict=True):
+        image, chance = Image.fromarray(pixel.transpose(1, 2, 0)), random.Random(seed)
+        for name in chance.choices(names, k=2):
+            if chance.random() < 0.5:
+                level = min(max(chance.gauss(magnitude, 0.5) / 10, 0), 1) * chance.choice((-1, 1))
+                resample = chance.choice((Image.Resampling.BILINEAR, Image.Resampling.BICUBIC))
+                arguments = _STRENGTHS[name](level)
+                image = operations[name](image, *arguments, resample=resample, fillcolor=_GREY)
+        images.append(np.asarray(image))
     return np.stack(images).transpose(0, 3, 1, 2)
 
 

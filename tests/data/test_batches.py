@@ -1,10 +1,16 @@
+import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
+from scipy.stats import ks_2samp
+from timm.data import rand_augment_transform
 
+from study.data.augment import rand_augment
 from study.data.batches import Batches, shard
 from study.data.splits import Split, Splits
 from tests.helpers import load_splits, small_space, write_images
@@ -72,6 +78,20 @@ def test_randaugment_changes_most_images_and_no_label():
     )
     assert (plain[0] != changed[0]).any((1, 2, 3)).mean() > 0.5
     assert (plain[1] == changed[1]).all()
+
+
+def test_randaugment_is_as_strong_as_timms_and_ignores_the_global_generators():
+    coarse = np.random.default_rng(0).integers(0, 256, (4, 4, 3), np.uint8)
+    image = Image.fromarray(coarse).resize((16, 16))
+    pixels = np.tile(np.asarray(image).transpose(2, 0, 1), (3000, 1, 1, 1))
+    random.seed(0), np.random.seed(0)
+    transform = rand_augment_transform("rand-m7-n2-mstd0.5-inc1", {})
+    theirs = np.stack([np.asarray(transform(image)).transpose(2, 0, 1) for _ in pixels])
+    with ThreadPoolExecutor(2) as pool:
+        ours, again = pool.map(lambda _: rand_augment(pixels, np.arange(3000), 7), range(2))
+    assert (ours == again).all()
+    changes = [np.abs(each - pixels.astype(int)).mean((1, 2, 3)) for each in (ours, theirs)]
+    assert ks_2samp(*changes).pvalue > 0.01
 
 
 def test_uneven_classes_can_be_drawn_evenly():
