@@ -1,16 +1,21 @@
 """A frozen, low-precision copy of a model. Every attack runs on one."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from study.robust import packed_blocks, packed_convolution
 from study.robust.classifier import Classifier
 from study.robust.hardware import fast_dtype, mixed_precision
-from study.robust.packed_blocks import PackedBlocks, can_pack
+
+# Packing the weights for oneDNN costs about as much as this many passes gain by it.
+PASSES_THAT_REPAY_PACKING = 5
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:
@@ -27,13 +32,14 @@ class FastView(nn.Module):
         super().__init__()
         self.dtype = dtype or fast_dtype(sample.device)
         self.model: Any = frozen_copy(model)
-        self.packed: PackedBlocks | None = None
         self.lean = isinstance(model, Classifier) and model.lean
+        self._on_onednn = (
+            sample.is_cpu and self.dtype == fast_dtype(sample.device) == torch.bfloat16
+        )
+        self._blocks: packed_blocks.PackedBlocks | None = None
+        self._convolutions: dict[nn.Module, torch.Size] = {}
         if self.lean:
-            blocks: Any = self.model.get_submodule("net.blocks").to(self.dtype)
-            native = sample.is_cpu and self.dtype == fast_dtype(sample.device) == torch.bfloat16
-            if native and all(map(can_pack, blocks)):
-                self.packed = PackedBlocks(blocks)
+            self.model.get_submodule("net.blocks").to(self.dtype)
         elif self.dtype != torch.float32:
             self._lower_inner_layers(sample)
         # By dtype, since a multi-tensor copy is one CUDA kernel only if they are all alike.
@@ -42,31 +48,46 @@ class FastView(nn.Module):
             copies, originals = self._groups.setdefault(own.dtype, ([], []))
             copies.append(own)
             originals.append(original)
+        self._prepare(pack=True)
 
     def _lower_inner_layers(self, sample: Tensor) -> None:
-        layers = [layer for layer, _ in trace_layers(self.model, sample)]
-        for layer in dict.fromkeys(layers):
-            if layer is layers[0] or layer is layers[-1]:
-                layer.forward = partial(_in_float32, layer.forward)
-            else:
-                layer.to(self.dtype)
+        traced = trace_layers(self.model, sample)
+        for layer, shape in dict(traced).items():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+            if layer is traced[0][0] or layer is traced[-1][0]:
+                layer.forward = partial(_in_float32, layer.forward)
+                continue
+            layer.to(self.dtype)
+            if self._on_onednn and packed_convolution.can_pack(layer):
+                self._convolutions[layer] = shape
         unfuse_attention(self.model, sample.device)
 
     @torch.no_grad()
-    def refresh(self) -> None:
-        """Catch up with the model's weights and buffers."""
+    def refresh(self, passes: float = math.inf) -> None:
+        """Catch up with the model's weights and buffers, for about so many passes."""
         for copies, originals in self._groups.values():
             torch._foreach_copy_(copies, originals)
-        if self.packed:
-            self.packed = PackedBlocks(self.model.net.blocks)
+        self._prepare(pack=passes >= PASSES_THAT_REPAY_PACKING)
+
+    def _prepare(self, pack: bool) -> None:
+        for layer, shape in self._convolutions.items():
+            vars(layer).pop("forward", None)
+            if pack:
+                layer.forward = packed_convolution.PackedConvolution(layer, shape)
+        inner = list(self.model.net.blocks)[:-1] if self.lean and self._on_onednn else []
+        if inner and all(map(packed_blocks.can_pack, inner)):
+            self._blocks = packed_blocks.PackedBlocks(inner, pack)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.lean:
-            return self.model.features_and_logits(images, self.packed)[1]
-        with mixed_precision(images.device, self.dtype):
-            return self.model(images).float()
+        if not self.lean:
+            with mixed_precision(images.device, self.dtype):
+                return self.model(images).float()
+        count = len(images)
+        # oneDNN compiles kernels for each new shape, which costs more than a few spare images.
+        if self._on_onednn and (spare := -count % max(1, 32 // self.model.architecture.tokens)):
+            images = F.pad(images, (0, 0, 0, 0, 0, 0, 0, spare))
+        return self.model.features_and_logits(images, self._blocks)[1][:count]
 
 
 def unfuse_attention(model: nn.Module, device: torch.device) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 Blocks = Callable[[Tensor], Tensor]
-"""From all tokens to the last block's class token."""
+"""All blocks but the last."""
 
 
 def applies_to(net: nn.Module) -> bool:
@@ -35,25 +35,24 @@ def features(net: VisionTransformer, images: Tensor, blocks: Blocks | None = Non
     with torch.autocast(images.device.type, enabled=False):
         tokens = net.norm_pre(net.patch_drop(net._pos_embed(_embed(net.patch_embed, images))))
     tokens = tokens.to(net.get_parameter("blocks.0.attn.qkv.weight").dtype)
-    class_token = blocks(tokens) if blocks else _run_blocks(net, tokens)
+    *inner, last = net.blocks
+    for block in () if blocks else inner:
+        tokens = _run_block(net, block, tokens, _attend)
+    tokens = blocks(tokens) if blocks else tokens
+    # The head reads the class token alone, so the last block computes no other.
+    class_token = _run_block(net, last, tokens, _attend_from_class_token)[:, 0]
     return net.head_drop(net.fc_norm(net.norm(class_token.float())))
 
 
-def _run_blocks(net: Any, tokens: Tensor) -> Tensor:
-    for index, block in enumerate(net.blocks, 1):
-        arguments = (block, tokens, index == len(net.blocks))
-        if net.grad_checkpointing:
-            tokens = checkpoint(_run_block, *arguments, use_reentrant=False)
-        else:
-            tokens = _run_block(*arguments)
-    return tokens[:, 0]
+def _run_block(
+    net: Any, block: Any, tokens: Tensor, attend: Callable[[Any, Tensor], Tensor]
+) -> Tensor:
+    def run(tokens: Tensor) -> Tensor:
+        attended = block.attn.proj_drop(block.attn.proj(attend(block.attn, block.norm1(tokens))))
+        tokens = tokens[:, : attended.shape[1]] + block.drop_path1(block.ls1(attended))
+        return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
 
-
-def _run_block(block: Any, tokens: Tensor, last: bool) -> Tensor:
-    # The head reads the class token alone, so the last block computes no other.
-    attended = _attend(block.attn, block.norm1(tokens), last)
-    tokens = (tokens[:, :1] if last else tokens) + block.drop_path1(block.ls1(attended))
-    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
+    return checkpoint(run, tokens, use_reentrant=False) if net.grad_checkpointing else run(tokens)
 
 
 def _embed(embed: PatchEmbed, images: Tensor) -> Tensor:
@@ -64,24 +63,25 @@ def _embed(embed: PatchEmbed, images: Tensor) -> Tensor:
     return embed.norm(grid.flatten(1, 2) if embed.flatten else grid)
 
 
-def _attend(attention: Any, tokens: Tensor, class_token_only: bool) -> Tensor:
-    def project(inputs: Tensor, rows: slice | None = None) -> tuple[Tensor, ...]:
-        weight, bias = attention.qkv.weight, attention.qkv.bias
-        if rows is not None:
-            weight, bias = weight[rows], None if bias is None else bias[rows]
-        heads = F.linear(inputs, weight, bias).unflatten(2, (-1, count, attention.head_dim))
-        return tuple(part.transpose(1, 2) for part in heads.unbind(2))
-
-    count = attention.num_heads
-    if class_token_only:
-        width = count * attention.head_dim
-        (query,) = project(tokens[:, :1].contiguous(), slice(width))
-        key, value = project(tokens, slice(width, None))
-    else:
-        query, key, value = project(tokens)
+def _attend(attention: Any, tokens: Tensor) -> Tensor:
+    heads = attention.qkv(tokens).unflatten(2, (3, attention.num_heads, -1))
+    query, key, value = (part.transpose(1, 2) for part in heads.unbind(2))
     if tokens.is_cuda:
         mixed = F.scaled_dot_product_attention(query, key, value)
     else:
         # Written out, since the fused CPU kernel's backward pass is several times slower.
         mixed = ((query * attention.scale) @ key.contiguous().mT).softmax(-1) @ value
-    return attention.proj_drop(attention.proj(mixed.transpose(1, 2).flatten(2)))
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def _attend_from_class_token(attention: Any, tokens: Tensor) -> Tensor:
+    """With one query, no token needs a key or a value: the query goes back through the keys'
+    weights, and the tokens are mixed before the values' weights. The keys' bias cancels."""
+    to_query, to_key, to_value = attention.qkv.weight.unflatten(0, (3, attention.num_heads, -1))
+    bias = attention.qkv.bias
+    query_bias, _, value_bias = (0, 0, 0) if bias is None else bias.unflatten(0, (3, -1))
+    query = (F.linear(tokens[:, 0], to_query.flatten(0, 1)) + query_bias) * attention.scale
+    probes = query.unflatten(1, (attention.num_heads, -1)).transpose(0, 1).contiguous() @ to_key
+    pooled = (probes.transpose(0, 1).contiguous() @ tokens.mT).softmax(-1) @ tokens
+    mixed = pooled.transpose(0, 1).contiguous() @ to_value.mT
+    return (mixed.transpose(0, 1).flatten(1) + value_bias)[:, None]

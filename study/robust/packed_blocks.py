@@ -29,10 +29,11 @@ def can_pack(block: Block) -> bool:
 
 
 class _Linear:
-    def __init__(self, layer: Any) -> None:
-        self.bias = layer.bias
-        self.weight = _mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS)
-        self.transposed = _mkldnn._reorder_linear_weight(layer.weight.T, _TYPICAL_ROWS)
+    def __init__(self, layer: Any, pack: bool) -> None:
+        self.weight, self.bias, self.transposed = layer.weight, layer.bias, None
+        if pack:
+            self.weight = _mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS)
+            self.transposed = _mkldnn._reorder_linear_weight(layer.weight.T, _TYPICAL_ROWS)
 
     def __call__(self, rows: Tensor) -> Tensor:
         return _mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")
@@ -44,6 +45,8 @@ class _Linear:
         return _mkldnn._linear_pointwise.binary(rows, residual, self.weight, self.bias, "add")
 
     def backward(self, gradient: Tensor) -> Tensor:
+        if self.transposed is None:
+            return gradient @ self.weight
         return _mkldnn._linear_pointwise(gradient, self.transposed, None, "none", [], "")
 
 
@@ -60,20 +63,18 @@ def _norm_backward(gradient: Tensor, saved: tuple[Any, ...]) -> Tensor:
 
 
 class _Block:
-    """Tokens are the rows of one matrix. The last block returns only the class tokens' rows."""
+    """Tokens are the rows of one matrix."""
 
-    def __init__(self, block: Any, last: bool) -> None:
-        self.norm1, self.norm2, self.last = block.norm1, block.norm2, last
-        self.qkv, self.proj = _Linear(block.attn.qkv), _Linear(block.attn.proj)
-        self.fc1, self.fc2 = _Linear(block.mlp.fc1), _Linear(block.mlp.fc2)
+    def __init__(self, block: Any, pack: bool) -> None:
+        self.norm1, self.norm2 = block.norm1, block.norm2
+        self.qkv, self.proj = _Linear(block.attn.qkv, pack), _Linear(block.attn.proj, pack)
+        self.fc1, self.fc2 = _Linear(block.mlp.fc1, pack), _Linear(block.mlp.fc2, pack)
         self.heads, self.head_dim = block.attn.num_heads, block.attn.head_dim
         self.scale = block.attn.scale
 
     def forward(self, rows: Tensor, images: int, tape: list[Any] | None) -> Tensor:
         normalised, saved1 = _norm(self.norm1, rows)
         query, key, value = self._split_heads(self.qkv(normalised), images, 3)
-        if self.last:
-            query, rows = query[:, :1].contiguous(), rows[:: len(rows) // images].contiguous()
         attention = torch.bmm(query.mul_(self.scale), key.mT).softmax(-1)
         rows = self.proj.then_add(self._join_heads(torch.bmm(attention, value)[None]), rows)
         normalised, saved2 = _norm(self.norm2, rows)
@@ -85,22 +86,18 @@ class _Block:
 
     def backward(self, gradient: Tensor, images: int, saved: Any) -> Tensor:
         saved1, query, key, value, attention, saved2, hidden = saved
-        d_hidden = _aten.gelu_backward(self.fc2.backward(gradient), hidden)
+        d_hidden = self.fc2.backward(gradient)
+        _aten.gelu_backward.grad_input(d_hidden, hidden, grad_input=d_hidden)
         gradient = _norm_backward(self.fc1.backward(d_hidden), saved2).add_(gradient)
 
         (d_mixed,) = self._split_heads(self.proj.backward(gradient), images, 1)
         d_scores = torch.bmm(d_mixed, value.mT)
         d_scores = _aten._softmax_backward_data(d_scores, attention, -1, attention.dtype)
         d_qkv = key.new_empty(3, *key.shape)
-        if self.last:
-            d_qkv[0].zero_()[:, :1] = torch.bmm(d_scores, key).mul_(self.scale)
-        else:
-            torch.bmm(d_scores, key, out=d_qkv[0]).mul_(self.scale)
+        torch.bmm(d_scores, key, out=d_qkv[0]).mul_(self.scale)
         torch.bmm(d_scores.mT, query, out=d_qkv[1])
         torch.bmm(attention.mT, d_mixed, out=d_qkv[2])
-        d_rows = _norm_backward(self.qkv.backward(self._join_heads(d_qkv)), saved1)
-        d_rows[:: len(d_rows) // len(gradient)].add_(gradient)
-        return d_rows
+        return _norm_backward(self.qkv.backward(self._join_heads(d_qkv)), saved1).add_(gradient)
 
     def _split_heads(self, rows: Tensor, images: int, parts: int) -> Tensor:
         """To parts × (images·heads) × tokens × head_dim."""
@@ -116,7 +113,7 @@ def _run(blocks: list[_Block], tokens: Tensor, tape: list[Any] | None) -> Tensor
     rows = tokens.flatten(0, 1)
     for block in blocks:
         rows = block.forward(rows, len(tokens), tape)
-    return rows
+    return rows.view_as(tokens)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -127,24 +124,19 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        images, gradient = len(gradient), gradient.contiguous()
+        images, gradient = len(gradient), gradient.contiguous().flatten(0, 1)
         for block in reversed(ctx.blocks):
             gradient = block.backward(gradient, images, ctx.tape.pop())
         return gradient.unflatten(0, (images, -1)), None
 
 
 class PackedBlocks:
-    """From all tokens to the last block's class token. Pack again when the weights change."""
+    """Make it again when the weights change. Packing them repays itself only after some passes."""
 
-    def __init__(self, blocks: Iterable[Block]) -> None:
-        *inner, last = blocks
-        self.blocks = [_Block(block, last=False) for block in inner] + [_Block(last, last=True)]
+    def __init__(self, blocks: Iterable[Block], pack: bool = True) -> None:
+        self.blocks = [_Block(block, pack) for block in blocks]
 
     def __call__(self, tokens: Tensor) -> Tensor:
-        # oneDNN compiles kernels for each new shape, which costs more than a few spare images.
-        images, length = tokens.shape[:2]
-        if spare := -images % max(1, 48 // length):
-            tokens = F.pad(tokens, (0, 0, 0, 0, 0, spare))
         if tokens.requires_grad:
-            return _Differentiable.apply(tokens, self.blocks)[:images]
-        return _run(self.blocks, tokens, None)[:images]
+            return _Differentiable.apply(tokens, self.blocks)
+        return _run(self.blocks, tokens, None)

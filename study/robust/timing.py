@@ -56,6 +56,7 @@ def time_trial(trainer: Trainer) -> Timing:
         trainer.model.image_size, team.device
     )
     images = to_images(split.pixels[np.arange(count) % len(split)], team.device)
+    view.refresh()
     forward = seconds(lambda: view(images))
     images.requires_grad_()
     gradient = seconds(lambda: torch.autograd.grad(view(images).sum(), images))

@@ -130,8 +130,8 @@ class Updater:
         """The training attack, on this worker's rows of a batch."""
         if not radius:
             return images
-        self.view.refresh()
         train, ball = self.settings.train, Ball(self.settings.evaluate.norm, radius)
+        self.view.refresh(passes=1 if train.attack == "n_fgsm" else train.attack_steps)
         # Drawn for the whole batch, so that an image's start does not depend on its worker.
         shape = (batch_size, *images.shape[1:])
         if train.attack == "n_fgsm":

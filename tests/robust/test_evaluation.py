@@ -12,6 +12,7 @@ import study
 from study.data.splits import Split
 from study.robust.evaluation.attacker import Attack, Attacker, Batch, Status
 from study.robust.evaluation.ensemble import run_attack
+from study.robust.evaluation.memo import remembering
 from study.robust.evaluation.schedule import Evaluation
 from study.robust.evaluation.workers import local_workers
 from study.robust.threat import Ball
@@ -48,6 +49,23 @@ def test_each_attack_returns_the_librarys_own_points(attack, norm):
     suite.attacks_to_run = [attack]
     assert not torch.equal(ours, images)
     torch.testing.assert_close(ours, suite.run_standard_evaluation(images, labels)[0])
+
+
+def test_remembered_answers_leave_squares_path_as_it_is():
+    model, images, labels, radius = linear_problem(10, count=8)
+    model, asked = model.double(), [[], []]
+
+    def run(memory, record):
+        def logits(points):  # In float64, so that no answer depends on its batch.
+            record.append(len(points))
+            return model(points.double()).float()
+
+        return run_attack("square", memory(logits), images, labels, Ball("linf", radius), 10, 0)
+
+    plain, remembered = run(lambda f: f, asked[0]), run(lambda f: remembering(f, radius), asked[1])
+    assert 0 < (plain != images).flatten(1).any(1).sum() < 8
+    torch.testing.assert_close(remembered, plain, rtol=0, atol=1e-6)
+    assert sum(asked[1]) < sum(asked[0]) / 2
 
 
 @pytest.mark.parametrize("classes", [2, 10])

@@ -1,12 +1,16 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
 
 from study.robust import backbones
 from study.robust.adaptation import adapt
 from study.robust.classifier import Architecture
 from study.robust.fast_view import FastView
 from study.robust.packed_blocks import PackedBlocks
+from study.robust.packed_convolution import PackedConvolution
 
 DEVICES = [
     "cpu",
@@ -53,15 +57,27 @@ def test_the_lean_pass_equals_timms_with_every_gradient(vit):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
-@pytest.mark.parametrize(("count", "depth"), [(1, 1), (5, 3)])
-def test_the_written_out_gradient_equals_autograds_in_float32(vit, count, depth):
-    vit.net.blocks = vit.net.blocks[:depth]
-    images, packed = (
-        torch.rand(count, 3, 16, 16),
-        PackedBlocks(vit.requires_grad_(False).net.blocks),
-    )
+@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.parametrize(("count", "depth"), [(1, 2), (5, 3)])
+def test_the_written_out_gradient_equals_autograds_in_float32(vit, count, depth, pack):
+    vit.net.blocks = vit.requires_grad_(False).net.blocks[:depth]
+    images, packed = torch.rand(count, 3, 16, 16), PackedBlocks(vit.net.blocks[:-1], pack)
     ours = respond(lambda x: vit.features_and_logits(x, packed)[1], images)
     torch.testing.assert_close(ours, respond(vit, images), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
+@given(
+    *[st.tuples(*[st.integers(low, 3)] * 2) for low in (1, 1, 0, 1)],
+    st.integers(7, 12),
+    st.booleans(),
+)
+def test_a_packed_convolution_equals_torchs(kernel, stride, padding, dilation, side, bias):
+    layer = nn.Conv2d(5, 18, kernel, stride, padding, dilation, bias=bias).requires_grad_(False)
+    packed, images = PackedConvolution(layer, (1, 5, 8, 8)), torch.rand(3, 5, side, side + 1)
+    torch.testing.assert_close(
+        respond(packed, images), respond(layer, images), rtol=1e-4, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -80,17 +96,18 @@ def test_the_view_follows_other_models(kind, device):
     assert model.lean == (kind in ("dynamic size", "registers", "CLIP"))
 
 
+@pytest.mark.parametrize("passes", [1, 10])
 @pytest.mark.parametrize("kind", ["ViT", "BatchNorm"])
-def test_refreshing_brings_weights_and_buffers(vit, kind):
+def test_refreshing_brings_weights_and_buffers(vit, kind, passes):
     model, images = vit if kind == "ViT" else build(OTHERS[kind]), torch.rand(8, 3, 16, 16)
     view = FastView(model, images)
     with torch.no_grad():
         for name, tensor in model.net.state_dict().items():
-            if name.endswith(("running_mean", "fc2.weight")):
+            if name.endswith(("running_mean", "fc2.weight", "conv2.weight")):
                 tensor += 0.3 * torch.randn_like(tensor)
     with pytest.raises(AssertionError):
         assert_follows(view, model, images)
-    view.refresh()
+    view.refresh(passes)
     assert_follows(view, model, images)
 
 

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from study.robust.attacks import Model
+from study.robust.classifier import Classifier
+from study.robust.evaluation import memo
 from study.robust.evaluation.ensemble import run_attack
 from study.robust.fast_view import FastView, frozen_copy
 from study.robust.hardware import to_device, to_images, true_float32
@@ -85,6 +87,8 @@ class Attacker:
         attack = batch.attack
         view = None if attack.on_float32 else self.view
         target = _attackable(self.model if view is None else view, attack.logit_scale)
+        if self._repeats_queries(attack, images):
+            target = memo.remembering(target, attack.ball.radius)
         found = run_attack(
             *(attack.name, target, images, labels, attack.ball, logits.shape[1], attack.seed),
             is_close=None if view is None else self._is_close,
@@ -104,6 +108,12 @@ class Attacker:
         return Verdict(
             attack, batch.indices, predictions.cpu().numpy(), status.cpu().numpy(), examples
         )
+
+    def _repeats_queries(self, attack: Attack, images: Tensor) -> bool:
+        is_tiny = images.is_cpu and max(images.shape[2:]) <= memo.LARGEST_SIDE
+        # Only our own models are known to be deterministic.
+        is_ours = isinstance(self.model, Classifier)
+        return (attack.name, attack.ball.norm) == ("square", "linf") and is_tiny and is_ours
 
     def _is_close(self, points: Tensor, labels: Tensor) -> Tensor:
         """Whether the float32 model's margin is small enough for the view's error to hide."""
