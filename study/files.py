@@ -12,6 +12,11 @@ from typing import Any, BinaryIO
 PARTIAL = ".partial"
 
 
+def cache_folder() -> Path:
+    """Beside the Hugging Face hub's cache, so that one variable moves both."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "study")
+
+
 def file_name(text: str) -> str:
     """A user's text as one safe part of a path."""
     return re.sub(r"[^\w-]+", "_", text)[:60]

@@ -12,6 +12,7 @@ from study.data.folders import open_folder
 from study.data.images import LazyImages, UnreadableImages, sample_sizes
 from study.data.named import open_named
 from study.data.sampling import stratified, stratified_groups
+from study.data.scan import scan
 from study.data.sources import SPLIT_NAMES, Listing, Source
 from study.data.splits import Split, Splits
 from study.data.table import open_table
@@ -152,17 +153,18 @@ class Dataset:
     def _decode(self, source: Source, listing: Listing, size: int, classes: Sequence[str]) -> Split:
         index = {label: position for position, label in enumerate(classes)}
         labels = np.array([index[label] for label in listing.classes], np.int64)
-        pixels = LazyImages(source.originals(listing), size, self.settings.resize)
-        split = self._kept(Split(pixels, labels, listing.names))
-        _ = split.digests
-        return split
+        images = LazyImages(source.originals(listing), size, self.settings.resize)
+        pixels, digests = scan(images, keep=self._fits_in_memory(images))
+        return Split(pixels, labels, listing.names, digests)
 
     def _kept(self, split: Split) -> Split:
-        """The split in memory, if it is small enough."""
-        pixels, room = split.pixels, self.settings.memory_mib * 2**20
-        if isinstance(pixels, LazyImages) and len(split) * 3 * pixels.size**2 <= room:
-            return replace(split, pixels=pixels[np.arange(len(split))])
+        """The split in memory, if a limit has made it small enough."""
+        if isinstance(split.pixels, LazyImages) and self._fits_in_memory(split.pixels):
+            return replace(split, pixels=scan(split.pixels, keep=True)[0])
         return split
+
+    def _fits_in_memory(self, images: LazyImages) -> bool:
+        return len(images) * 3 * images.size**2 <= self.settings.memory_mib * 2**20
 
 
 def _check_classes(where: str, listing: Listing, classes: Sequence[str]) -> None:

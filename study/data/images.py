@@ -16,7 +16,7 @@ from study.settings.schema import Resize
 
 MAX_PIXELS = 80_000_000
 CROP_SHARE = 0.875
-MOST_THREADS = 16
+MOST_CORES = 16
 _UNREADABLE = (
     OSError,
     ValueError,
@@ -27,6 +27,11 @@ _UNREADABLE = (
 )
 # Pillow only warns of what is refused here, and nobody reads a warning from a thread.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def usable_cores() -> int:
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return min(MOST_CORES, len(allowed) or os.cpu_count() or 1)
 
 
 def decode(path: str, size: int, resize: Resize = "whole") -> np.ndarray:
@@ -100,6 +105,10 @@ class LazyImages:
     """An array of paths, or of N×H×W×3 bytes."""
     size: int
     resize: Resize
+    threaded: bool = True
+
+    def __len__(self) -> int:
+        return len(self.originals)
 
     def select(self, rows: np.ndarray) -> "LazyImages":
         return replace(self, originals=self.originals[rows])
@@ -118,7 +127,7 @@ class LazyImages:
                 except _UNREADABLE as error:
                     problems.append(f"{originals[row]} ({cause(error)})")
 
-        threads = min(MOST_THREADS, os.cpu_count() or 1) if self._gains_from_threads else 1
+        threads = usable_cores() if self.threaded and self._gains_from_threads else 1
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, np.array_split(np.arange(len(indices)), threads)))
         if problems:

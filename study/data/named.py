@@ -1,6 +1,5 @@
 """The data sets that are known by name."""
 
-import os
 import tarfile
 import tempfile
 import zlib
@@ -13,6 +12,7 @@ import numpy as np
 
 from study.data.sources import Listing, Source
 from study.errors import InputError, cause
+from study.files import cache_folder
 
 _TORCHVISION_CLASSES = {
     "cifar10": "CIFAR10",
@@ -24,11 +24,6 @@ _FAILURES = (
     *(OSError, RuntimeError, AssertionError, EOFError),
     *(HTTPException, tarfile.TarError, zlib.error),
 )
-
-
-def cache_folder() -> Path:
-    """Beside the Hugging Face hub's cache, so that one variable moves both."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "study")
 
 
 def open_named(name: str, root: str | None) -> Source:

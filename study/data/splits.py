@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from study.data.images import LazyImages, UnreadableImages
-
-_IMAGES_AT_ONCE = 256
+from study.data.images import LazyImages
+from study.data.scan import digests_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,8 @@ class Split:
     """N×3×H×W, as bytes or as floats from 0 to 1. Index it with an array."""
     labels: np.ndarray
     names: Sequence[str]
+    scanned: np.ndarray | None = None
+    """The digests, if a pass over the files has found them."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -28,26 +29,16 @@ class Split:
             return self
         pixels = self.pixels
         pixels = pixels.select(rows) if isinstance(pixels, LazyImages) else pixels[rows]
-        chosen = Split(pixels, self.labels[rows], self.names and [self.names[i] for i in rows])
-        if "digests" in vars(self):  # They took a pass over every file.
-            vars(chosen)["digests"] = self.digests[rows]
-        return chosen
+        names = self.names and [self.names[row] for row in rows.tolist()]
+        return Split(pixels, self.labels[rows], names, self.digests[rows])
 
     @cached_property
     def digests(self) -> np.ndarray:
-        """A hash of each image's pixels. Reading them all also proves every file readable."""
-        digests, problems = bytearray(), []
-        for start in range(0, len(self), _IMAGES_AT_ONCE):
-            try:
-                batch = self.pixels[np.arange(start, min(start + _IMAGES_AT_ONCE, len(self)))]
-            except UnreadableImages as error:
-                problems += error.problems
-                continue
-            for image in np.ascontiguousarray(batch):
-                digests += hashlib.sha256(image.data).digest()[:8]
-        if problems:
-            raise UnreadableImages(problems)
-        return np.frombuffer(digests, "<u8")
+        """A hash of each image's pixels."""
+        if self.scanned is not None:
+            return self.scanned
+        assert isinstance(self.pixels, np.ndarray)
+        return digests_of(self.pixels)
 
     @cached_property
     def fingerprint(self) -> str:
