@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from study.command import finish, output_folder
 from study.errors import InputError
+from study.imports import heavy_imports
 from study.settings.reader import check_source
 from study.settings.schema import DataSettings, EvaluateSettings, Norm, Preset, SearchSettings
 from study.settings.validation import validate_as, validate_section
@@ -110,16 +111,17 @@ def main() -> None:
 
 def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) -> None:
     # These bring in torch, which --help and bad arguments need not wait for.
-    from study.data.dataset import Dataset
-    from study.results.console import say
-    from study.results.evaluation_files import score, show_evaluation, write_evaluation
-    from study.results.plan import describe_architecture
-    from study.robust import hardware
-    from study.robust.evaluation.schedule import Evaluation
-    from study.robust.evaluation.workers import local_workers
-    from study.robust.foreign_model import Preprocessing, foreign_model
-    from study.robust.model_folder import load_model, read_card, unseen_part
-    from study.search import cluster_address
+    with heavy_imports():
+        from study.data.dataset import Dataset
+        from study.results.console import say
+        from study.results.evaluation_files import score, show_evaluation, write_evaluation
+        from study.results.plan import describe_architecture
+        from study.robust import hardware
+        from study.robust.evaluation.schedule import Evaluation
+        from study.robust.evaluation.workers import local_workers
+        from study.robust.foreign_model import Preprocessing, foreign_model
+        from study.robust.model_folder import load_model, read_card, unseen_part
+        from study.search import cluster_address
 
     hardware.keep_freed_memory()
     card = read_card(folder) if folder else {}

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from study.command import finish
+from study.imports import heavy_imports
 
 
 def main() -> None:
@@ -19,8 +20,9 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     # These bring in torch, which --help need not wait for.
-    from study.results.report.page import write_report
-    from study.store.folder import read_study
+    with heavy_imports():
+        from study.results.report.page import write_report
+        from study.store.folder import read_study
 
     print(f"Written to {write_report(read_study(arguments.folder), arguments.show_images)}")
 

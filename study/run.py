@@ -3,6 +3,7 @@
 import json
 
 from study.command import finish, space_parser, study_folder
+from study.imports import heavy_imports
 from study.settings.reader import read_space
 
 
@@ -32,17 +33,20 @@ def main() -> None:
     if arguments.dry_run:
         print(json.dumps(space.resolved(), indent=2))
     elif arguments.gather:
-        from study.results.plan import show_plan
-        from study.robust.materials import Materials
+        with heavy_imports():
+            from study.results.plan import show_plan
+            from study.robust.materials import Materials
 
         show_plan(space, Materials.gather(space))
     elif arguments.estimate:
-        from study.search.estimate import estimate
+        with heavy_imports():
+            from study.search.estimate import estimate
 
         estimate(space)
     else:
         output = study_folder(arguments.output, space)
-        from study.search.driver import run_study
+        with heavy_imports():
+            from study.search.driver import run_study
 
         run_study(space, output)
 

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from study.command import finish, output_folder, space_parser
+from study.imports import heavy_imports
 from study.settings.reader import read_space
 from study.settings.space import Space
 
@@ -23,13 +24,14 @@ def main() -> None:
 
 def _train(space: Space, output: Path) -> None:
     # These bring in torch, which --help and bad settings need not wait for.
-    from study.results.console import progress, say
-    from study.results.plan import show_plan
-    from study.robust import hardware
-    from study.robust.epochs import robustness_collapse
-    from study.robust.materials import Materials
-    from study.robust.model_folder import save_model
-    from study.robust.team import Team
+    with heavy_imports():
+        from study.results.console import progress, say
+        from study.results.plan import show_plan
+        from study.robust import hardware
+        from study.robust.epochs import robustness_collapse
+        from study.robust.materials import Materials
+        from study.robust.model_folder import save_model
+        from study.robust.team import Team
 
     hardware.keep_freed_memory()
     settings, materials, device = space.base, Materials.gather(space), hardware.best_device()

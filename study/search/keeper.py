@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from study.errors import cause
+from study.imports import heavy_imports
 from study.search.layout import Layout
 from study.search.relay import Failure
 
@@ -22,16 +24,18 @@ MOST_FAILED_STARTS, MOST_DEATHS_WHILE_STARTING = 3, 12
 
 
 def _serve(config: dict[str, Any]) -> None:
-    from study.search.worker import serve  # Only workers need torch.
+    with heavy_imports():
+        from study.search.worker import serve  # Only workers need torch.
 
     serve(config)
 
 
-def _without_cleaner(trainer: Any) -> Any:
+def _without_unused_helpers(trainer: Any) -> Any:
     """Ray Train's placement-group cleaner needs the dashboard. Without one it frees nothing, and
-    itself outlives a killed driver. The relay frees a lost crew's placement group instead."""
-    callbacks = trainer._create_default_callbacks()
-    kept = [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
+    itself outlives a killed driver. The relay frees a lost crew's placement group instead.
+    Ray Data's actors would serve no data set, and each takes seconds to start."""
+    unused = PlacementGroupCleanerCallback | DatasetsCallback
+    kept = [each for each in trainer._create_default_callbacks() if not isinstance(each, unused)]
     trainer._create_default_callbacks = lambda: kept
     return trainer
 
@@ -49,7 +53,7 @@ class Keeper:
         while not ray.get(relay.is_closed.remote()):
             name = f"crew-{uuid.uuid4().hex[:12]}"
             try:
-                _without_cleaner(self._trainer(name)).fit()
+                _without_unused_helpers(self._trainer(name)).fit()
                 return
             except Exception as error:  # Ray Train's own, or Ray's if its controller died.
                 errors = getattr(error, "worker_failures", {}).values()

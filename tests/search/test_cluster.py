@@ -36,7 +36,7 @@ class TestTwoNodes:
             yield cluster
 
     def test_a_trial_spans_both_and_survives_losing_one(self, cluster, tmp_path):
-        changes = {"search.workers_per_trial": 2, "search.trials": 2, "train.epochs": 40}
+        changes = {"search.workers_per_trial": 2, "search.trials": 2, "train.epochs": 12}
         changes |= {"train.loss": "trades", "search.storage": "s3://studies/span"}
         space, folder = write_space(tmp_path, SEARCHED | changes), cluster.private / "span"
         with Launch("--space", space, "--output", folder, cwd=tmp_path, env=ENVIRONMENT) as run:
@@ -47,7 +47,7 @@ class TestTwoNodes:
             run.until(lambda: "waiting for nodes" in run.output)
             cluster.start_node()
             run.ends(0)
-        assert (rows(folder)[0]["state"], rows(folder)[0]["epochs"]) == ("complete", "40")
+        assert (rows(folder)[0]["state"], rows(folder)[0]["epochs"]) == ("complete", "12")
         assert epochs_recorded(folder) == sum(int(row["epochs"]) for row in rows(folder))
         assert_mirrored(folder, ENVIRONMENT["MLFLOW_TRACKING_URI"])
         stored = cluster.s3.get_file_info(fs.FileSelector("studies/span", recursive=True))
@@ -63,7 +63,7 @@ class TestTwoNodes:
         )
 
     def test_a_node_that_is_drained_for_preemption(self, cluster, tmp_path):
-        changes = {"search.trials": 2, "train.epochs": 250, "search.storage": "s3://studies/drain"}
+        changes = {"search.trials": 2, "train.epochs": 100, "search.storage": "s3://studies/drain"}
         space, folder = write_space(tmp_path, SEARCHED | changes), cluster.private / "drain"
         with Launch("--space", space, "--output", folder, cwd=tmp_path, env=ENVIRONMENT) as run:
             run.until(lambda: all(mark in journal(folder) for mark in FIRST_EPOCHS))
@@ -71,7 +71,7 @@ class TestTwoNodes:
             assert len(rows(folder)) < 2
             cluster.start_node()
             run.ends(0)
-        assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "250")] * 2
+        assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "100")] * 2
 
     def test_storage_that_a_node_cannot_see_is_reported(self, cluster, tmp_path):
         space, folder = write_space(tmp_path, SEARCHED), cluster.private / "unshared"
