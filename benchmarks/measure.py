@@ -20,24 +20,40 @@ class Measured:
     output: str
 
 
-def python(*arguments: object, sample_seconds: float | None = None) -> Measured:
-    """Memory is sampled only on request, since reading it takes time from the command."""
+def python(
+    *arguments: object,
+    sample_seconds: float | None = None,
+    until: Callable[[], bool] | None = None,
+) -> Measured:
+    """Memory is sampled only on request, since reading it takes time from the command.
+
+    With `until`, the command is timed until that holds, and then stopped.
+    """
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output:
-        started, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
-        while sample_seconds and process.poll() is None:
-            with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-                tree = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_full_info().pss for member in tree))
-                process.wait(sample_seconds)
-        process.wait()
-        seconds = time.perf_counter() - started
+        started = sampled = time.perf_counter()
+        process, peak = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT), 0
+        while process.poll() is None and not (until and until()):
+            time.sleep(0.02)
+            if sample_seconds and time.perf_counter() > sampled + sample_seconds:
+                peak, sampled = max(peak, _memory(process)), time.perf_counter()
+        seconds, failed = time.perf_counter() - started, process.returncode
+        if process.returncode is None:
+            peak = max(peak, _memory(process))
+            process.terminate()
+            process.wait()
         output.seek(0)
         text = output.read()
-    if process.returncode:
+    if failed:
         raise SystemExit(f"{' '.join(command)} failed:\n{text}")
     return Measured(seconds, peak / 2**20, text)
+
+
+def _memory(process: psutil.Process) -> int:
+    with suppress(psutil.NoSuchProcess):
+        tree = [process, *process.children(recursive=True)]
+        return sum(member.memory_full_info().pss for member in tree)
+    return 0
 
 
 def seconds(work: Callable[[], object]) -> float:

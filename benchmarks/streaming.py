@@ -1,13 +1,10 @@
 """Peak memory of `study.train` on a streamed folder, and on one ten times as large."""
 
 import argparse
-import io
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
+from benchmarks import photos
 from benchmarks.measure import header, overrides, python, row
 
 # The smallest model, which hides the least of what the data takes.
@@ -20,18 +17,6 @@ SETTINGS = {
 }
 
 
-def write_photos(folder: Path, count: int, seed: int) -> None:
-    """JPEG files of ImageNet's usual size. They repeat, which training does not mind."""
-    generator, contents = np.random.default_rng(seed), []
-    for _ in range(min(count, 100)):
-        image = Image.fromarray(generator.integers(0, 256, (30, 40, 3), np.uint8))
-        image.resize((500, 375)).save(content := io.BytesIO(), "JPEG")
-        contents.append(content.getvalue())
-    for number in range(count):
-        (parent := folder / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
-        (parent / f"{number}.jpg").write_bytes(contents[number % len(contents)])
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=2000, help="in the smaller folder")
@@ -39,8 +24,7 @@ if __name__ == "__main__":
     header("Training images", "Decoded, MiB", "Peak MiB", "Seconds")
     for count in (smaller, 10 * smaller):
         with tempfile.TemporaryDirectory() as scratch:
-            for seed, (split, size) in enumerate({"train": count, "val": 50, "test": 50}.items()):
-                write_photos(Path(scratch, "photos", split), size, seed)
+            photos.write_splits(Path(scratch, "photos"), count, (500, 375))
             paths = ("--data", f"{scratch}/photos", "--output", f"{scratch}/model")
             options = ("--space", "imagenet", *paths, *overrides(SETTINGS))
             run = python("-m", "study.train", *options, sample_seconds=0.2)

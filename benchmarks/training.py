@@ -17,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measure import header, python, row, seconds, spread
+from benchmarks.plain import descend, kl, pgd
 
 CLASSES, ATTACK_STEPS, EPSILON, TRADES_WEIGHT = 10, 10, 8 / 255, 6.0
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -94,33 +95,17 @@ def plain(work: Work, loss: str, images: Tensor, labels: Tensor, autocast: bool 
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=autocast):
             return model((batch - 0.5) / 0.5).float().log_softmax(1)
 
-    def kl(clean: Tensor, attacked: Tensor) -> Tensor:
-        return F.kl_div(attacked, clean, reduction="batchmean", log_target=True)
-
     def step() -> None:
         model.eval()
-        if loss == "trades":
-            with torch.no_grad():
-                clean = log_probabilities(images)
-            points = images + 0.001 * torch.randn_like(images)
-        else:
-            points = images + torch.empty_like(images).uniform_(-EPSILON, EPSILON)
-        for _ in range(ATTACK_STEPS):
-            output = log_probabilities(points.requires_grad_())
-            value = kl(clean, output) if loss == "trades" else F.nll_loss(output, labels)
-            (gradient,) = torch.autograd.grad(value, points)
-            points = points.detach() + 2.5 * EPSILON / ATTACK_STEPS * gradient.sign()
-            points = points.clamp(images - EPSILON, images + EPSILON).clamp(0, 1)
+        wanted = None if loss == "trades" else labels
+        points = pgd(log_probabilities, images, wanted, EPSILON, ATTACK_STEPS)
         model.train()
         if loss == "trades":
             clean = log_probabilities(images)
             value = F.nll_loss(clean, labels) + TRADES_WEIGHT * kl(clean, log_probabilities(points))
         else:
             value = F.nll_loss(log_probabilities(points), labels)
-        optimizer.zero_grad()
-        value.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        descend(model, optimizer, value)
 
     return step
 

@@ -23,6 +23,11 @@ os.environ |= {
 }
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA")
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -44,15 +44,15 @@ class Batches:
     def load(self, step: int, rows: slice) -> Batch:
         """Some rows of a step's batch. The next step's are made while this one trains."""
         if not self._loader:
-            return self._make(step, rows)
+            return self.make(step, rows)
         if self._ahead and self._ahead[0] == (step, rows):
             batch = self._ahead[1]
         else:
-            batch = self._loader.submit(self._make, step, rows)
-        self._ahead = (step + 1, rows), self._loader.submit(self._make, step + 1, rows)
+            batch = self._loader.submit(self.make, step, rows)
+        self._ahead = (step + 1, rows), self._loader.submit(self.make, step + 1, rows)
         return batch.result()
 
-    def _make(self, step: int, rows: slice) -> Batch:
+    def make(self, step: int, rows: slice) -> Batch:
         train, places = self.settings.train, np.arange(self.batch_size)[rows]
         if not (train.mixup or train.cutmix):
             return self._augmented(step, places)

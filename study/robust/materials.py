@@ -7,7 +7,12 @@ from study.data.images import usual_side
 from study.data.splits import Splits
 from study.errors import InputError
 from study.robust import backbones
-from study.robust.adaptation import adapt, check_trainable, choose_architecture
+from study.robust.adaptation import (
+    adapt,
+    check_trainable,
+    checkpoint_activations,
+    choose_architecture,
+)
 from study.robust.classifier import Architecture, Classifier
 from study.robust.team import Team
 from study.robust.training import Trainer
@@ -46,7 +51,9 @@ class Materials:
                     if model.weights
                     else backbones.create(model.name, model.pretrained, base.seed)
                 )
-            check_trainable(self.new_model(base.model_copy(update={"model": model})))
+            check_trainable(trial := self.new_model(base.model_copy(update={"model": model})))
+            if base.train.checkpoint_activations:
+                checkpoint_activations(trial)
         for size in {self.architecture(model).image_size for model in models}:
             self.splits[size] = dataset.splits(size, base.evaluate.limit, base.seed)
         images = min(len(splits.train) for splits in self.splits.values())

@@ -3,12 +3,18 @@ import copy
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from study.robust.compiled_view import CompiledView
 from study.robust.team import Team
 from study.robust.update import Updater
 from tests.helpers import CPU, small_space, small_trainer
-from tests.robust.test_training import NO_CUDA, ONE_PLAIN_STEP, finish
+from tests.robust.test_training import BASELINES, ONE_PLAIN_STEP, RECIPES, WHOLE_OBJECTIVE, finish
+
+EVERY_METHOD = [
+    WHOLE_OBJECTIVE | BASELINES | more
+    for more in (RECIPES, {"train.loss": "trades", "evaluate.norm": "l2", "train.micro_batch": 20})
+]
 
 
 def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
@@ -31,7 +37,7 @@ def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
     assert counter.frame_count == 1
 
 
-@NO_CUDA
+@pytest.mark.gpu
 @pytest.mark.parametrize("loss", ["at", "trades"])
 def test_on_a_gpu_it_trains_as_well(loss):
     changes, team = {"train.loss": loss, "train.epochs": 6}, Team(torch.device("cuda"))
@@ -42,9 +48,28 @@ def test_on_a_gpu_it_trains_as_well(loss):
     assert compiled.robust_loss == pytest.approx(plain.robust_loss, rel=0.1)
 
 
-@NO_CUDA
-def test_a_step_never_waits_for_the_gpu():
-    changes = {"train.sigma": 0.05, "train.gamma": 1e-4, "train.swa": 0.9, "train.awp": 0.01}
+@pytest.mark.parametrize("changes", EVERY_METHOD)
+def test_no_operation_of_a_step_would_make_a_gpu_wait(changes):
+    reading = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            by_value = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+            if by_value & set(operation.tags):
+                reading.add(operation)
+            return operation(*arguments, **keywords or {})
+
+    trainer = small_trainer(changes)
+    with Watch():
+        loss = trainer.take_step()
+        assert not reading
+        loss[0].item()
+    assert reading
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("changes", EVERY_METHOD)
+def test_a_step_never_waits_for_the_gpu(changes):
     trainer = small_trainer(changes, Team(torch.device("cuda")))
     trainer.take_step()
     torch.cuda.set_sync_debug_mode("error")

@@ -164,7 +164,7 @@ def test_a_trained_vit_scores_no_higher_than_under_the_reference():
     assert 0 <= (answers == labels).sum() - round(30 * result["robust"]) <= 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+@pytest.mark.gpu
 def test_every_gpu_takes_part():
     assert study.evaluate_model(*linear_problem(10))["robust"] == 0.5
 

@@ -14,7 +14,7 @@ from study.robust.packed_convolution import PackedConvolution
 
 DEVICES = [
     "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
+    pytest.param("cuda", marks=pytest.mark.gpu),
 ]
 OTHERS = {
     "averaged tokens": Architecture("test_vit2", 16, 4),

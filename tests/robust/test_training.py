@@ -33,7 +33,6 @@ ONE_PLAIN_STEP = {
     "train.epsilon_warmup": 0,
     "train.clip_norm": 0,
 }
-NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 
 
 def finish(trainer):
@@ -84,7 +83,7 @@ def test_schedules_rise_and_the_rate_then_falls():
     assert 0 < rates[-1] < 0.001
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_CUDA)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     "changes",
     [
@@ -205,6 +204,12 @@ def test_each_way_of_saving_memory_saves_some(name):
 
     plain = peak({})
     assert all(peak({key: value}) < plain for key, value in [*LESS_MEMORY.items()])
+
+
+def test_checkpointing_that_timm_lacks_is_refused_before_any_worker_starts():
+    model = {"model.name": "dla34", "model.depth": None, "model.image_size": 32}
+    with pytest.raises(ValueError, match="checkpoint_activations"):
+        Materials.gather(small_space(model | {"train.checkpoint_activations": True}))
 
 
 def test_the_gap_compares_training_and_validation_under_one_attack():

@@ -1,0 +1,119 @@
+"""What a user waits for outside training and AutoAttack."""
+
+import argparse
+import os
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import photos
+from benchmarks.measure import header, overrides, python, row, seconds
+from study.robust import hardware
+from study.robust.materials import Materials
+from study.robust.team import Team
+from study.robust.threat import Ball
+from study.robust.validation import validate
+from study.settings.reader import read_space
+from study.store.checkpoints import Checkpoints
+from tests.processes import epochs_recorded
+from tests.results.test_report import made_up_study
+
+ONE_STEP_AN_EPOCH = {"data.train_limit": 32, "data.val_limit": 10}
+ONE_POINT = {"train": "{epochs: 1, gamma: 0, sigma: 0.01, epsilon: 0.1}"}
+IMAGE_FOLDER = """
+import sys, torch, torchvision
+from torchvision.transforms import Compose, PILToTensor, Resize
+transform = Compose([Resize([int(sys.argv[2])] * 2), PILToTensor()])
+images = torchvision.datasets.ImageFolder(sys.argv[1], transform)
+for batch in torch.utils.data.DataLoader(images, 64, num_workers=torch.get_num_threads()):
+    pass
+"""
+
+
+def command(title: str, *arguments: object, until: Callable[[], bool] | None = None) -> None:
+    run = python(*arguments, sample_seconds=2, until=until)
+    row(title, f"{run.seconds:.1f}", f"{run.peak_mib:,.0f}")
+
+
+def starting(scratch: Path) -> None:
+    space = ("--space", "trh_gamma", *overrides(ONE_STEP_AN_EPOCH))
+    train = ("study.train", *space, *overrides(ONE_POINT), "--output", scratch / "model")
+    command("`study.train` of one step, start to end", "-m", *train)
+    run = ("study.run", *space, "--set", "train.epochs=1000", "--output", folder := scratch / "run")
+    for title in ("`study.run`, to its first checkpoint", "The same, resumed"):
+        before = epochs_recorded(folder)
+        command(title, "-m", *run, until=lambda before=before: epochs_recorded(folder) > before)
+    made_up_study(scratch / "many", 1000)
+    command("`study.report` at 1,000 trials", "-m", "study.report", scratch / "many")
+
+
+def scanning(folder: Path, count: int, shape: tuple[int, int], size: int) -> None:
+    photos.write_splits(folder, count, shape)
+    sizes = overrides({"model.image_size": size})
+    gather = ("-m", "study.run", "--space", "cifar10_cpu", "--data", folder, *sizes, "--gather")
+    command(f"`--gather` on {count:,} files of {shape[0]}×{shape[1]}", *gather)
+    command("The same again", *gather)
+    command("torchvision's `ImageFolder` on them", "-c", IMAGE_FOLDER, folder / "train", size)
+
+
+def inside_training(title: str, name: str, changes: dict[str, object], scratch: Path) -> None:
+    space, team = read_space(name, overrides(changes)[1::2]), Team(hardware.best_device())
+    trainer = Materials.gather(space).new_trainer(space.base, team)
+    load, waits = trainer.batches.load, []
+
+    def timed_load(*arguments: object) -> object:
+        batch = []
+        waits.append(seconds(lambda: batch.append(load(*arguments))))
+        return batch[0]
+
+    trainer.model.train()
+    trainer.batches.load = timed_load
+    step = statistics.mean([seconds(trainer.take_step) for _ in range(7)][1:])
+    trainer.batches.load = load
+    # A thread makes the next batch during the step, so the wait alone would hide its cost.
+    making = statistics.median(seconds(lambda: trainer.batches.make(0, slice(None))) for _ in "abc")
+
+    store, view, val = Checkpoints(str(scratch)), trainer.updater.view, trainer.data.val
+    saving = statistics.median(seconds(lambda: store.save(0, trainer.state_dict())) for _ in "abc")
+    loading = seconds(lambda: trainer.load_state_dict(store.load(0)))
+    view.refresh()
+    ball = Ball("linf", space.base.evaluate.epsilon)
+    validation = seconds(lambda: validate(trainer.model.eval(), view, val, ball, team))
+    row(
+        *(title, f"{step:.3f}", f"{making / step:.1%}", f"{statistics.mean(waits[1:]) / step:.1%}"),
+        *(f"{(scratch / 'trial-0.pt').stat().st_size / 2**20:.0f}", f"{saving:.2f}"),
+        *(f"{loading:.2f}", f"{len(val) / validation:,.0f}"),
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, nargs="*", default=[50_000, 500_000])
+    counts = parser.parse_args().files
+    hardware.keep_freed_memory()
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
+        header("Command", "Seconds", "Peak MiB")
+        starting(scratch)
+        for count in counts:
+            scanning(scratch / str(count), count, (32, 32), 32)
+        scanning(large := scratch / "large", 10_000, (500, 375), 224)
+
+        header(
+            "Training",
+            "Step, s",
+            "Making a batch",
+            "Waiting for it",
+            "Checkpoint MiB",
+            "Save, s",
+            "Load, s",
+            "Validation, images/s",
+        )
+        small = {"data.source": photos.write_splits(scratch / "small", 2000, (32, 32))}
+        inside_training("`cifar10_cpu`", "cifar10_cpu", small, scratch)
+        mixed = small | {"train": "{mixup: 0.3, cutmix: 1, randaugment: 9}"}
+        inside_training("The same, with every augmentation", "cifar10_cpu", mixed, scratch)
+        streamed = {"data.source": large, "data.val_limit": 20, "train.batch_size": 8}
+        inside_training("`own_images`, streamed", "own_images", streamed, scratch)

@@ -1,0 +1,130 @@
+"""Whole jobs beside plain loops: a study to its scored winner, and CIFAR-10 to a given accuracy."""
+
+import argparse
+import itertools
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from benchmarks import plain
+from benchmarks.autoattack import evaluate, reference_survivors
+from benchmarks.measure import Measured, header, overrides, python, row
+from study.data.batches import Batches
+from study.data.splits import Split
+from study.robust.classifier import Classifier
+from study.robust.hardware import best_device, to_device, to_images
+from study.robust.materials import Materials
+from study.robust.model_folder import save_model
+from study.robust.update import learning_rate_factor, warmup
+from study.settings.reader import read_space
+from study.settings.schema import Settings
+
+DEVICE = best_device()
+ONE_EPOCH = {"model.depth": 4, "train.epochs": 1, "train.batch_size": 64, "data.augment": "none"}
+PLAIN_RECIPE = ONE_EPOCH | {"train.attack_steps": 10, "train.gamma": 0, "train.sigma": 0}
+OUR_RECIPE = ONE_EPOCH | {"train.attack_steps": 2}
+
+
+def plain_training(materials: Materials, settings: Settings) -> Classifier:
+    """PGD-AT with the same starting weights, batches, objective and schedules as `study`'s."""
+    model, train = materials.new_model(settings).to(DEVICE), settings.train
+    batches = Batches(materials.data(settings), settings)
+    optimizer, steps = torch.optim.Adam(model.parameters()), train.epochs * len(batches)
+    attacked = nn.Sequential(model, nn.LogSoftmax(1))
+    for step in range(steps):
+        pixels, labels = batches.load(step, slice(None))
+        images, labels = to_images(pixels, DEVICE), to_device(labels, DEVICE)
+        radius = settings.train_epsilon * warmup(step, steps, train.epsilon_warmup)
+        points = plain.pgd(attacked.eval(), images, labels, radius, train.attack_steps)
+        tokens = model.train().net.forward_features((points - model.mean) / model.std)
+        features = model.net.forward_head(tokens, pre_logits=True)
+        value = F.cross_entropy(logits := model.head(features), labels)
+        if train.sigma:
+            trh = (features.square().sum(1) + 1) * (1 - logits.softmax(1).square().sum(1))
+            value = value + train.sigma**2 / 2 * trh.mean()
+        if train.gamma:
+            value = value + train.gamma * sum(w.square().sum() for w in model.parameters())
+        factor = learning_rate_factor(step, steps, train.learning_rate_warmup)
+        optimizer.param_groups[0]["lr"] = train.learning_rate * factor
+        plain.descend(model, optimizer, value)
+    return model.eval()
+
+
+def tensors(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
+    return to_images(split.pixels, DEVICE), to_device(split.labels, DEVICE)
+
+
+def plain_grid() -> float:
+    """Each loop is validated once, with PGD-10. Returns the best one's AutoAttack accuracy."""
+    space = read_space("trh_gamma")
+    materials, epsilon = Materials.gather(space), space.base.evaluate.epsilon
+    data, best, winner = materials.data(space.base), -1.0, None
+    images, labels = tensors(data.val)
+    for values in itertools.product(*(options.grid(3) for options in space.ranges.values())):
+        model = plain_training(materials, space.at(dict(zip(space.ranges, values, strict=True))))
+        points = plain.pgd(nn.Sequential(model, nn.LogSoftmax(1)), images, labels, epsilon, 10)
+        if (score := (model(points).argmax(1) == labels).double().mean().item()) > best:
+            best, winner = score, model
+    return reference_survivors(winner, *tensors(data.test), epsilon, 0).double().mean().item()
+
+
+def plain_cifar(cifar: str, output: Path) -> None:
+    space = read_space("cifar10_cpu", overrides(PLAIN_RECIPE)[1::2], cifar)
+    materials = Materials.gather(space)
+    save_model(
+        plain_training(materials, space.base), output, space.base, materials.data(space.base)
+    )
+
+
+def show(title: str, runs: dict[str, tuple[Measured, float]]) -> None:
+    header(title, "Seconds", "Against study", "Robust accuracy", "Peak MiB")
+    for side, (run, robust) in runs.items():
+        ratio = run.seconds / runs["study"][0].seconds
+        row(side, f"{run.seconds:.0f}", f"{ratio:.1f}", f"{robust:.1%}", f"{run.peak_mib:,.0f}")
+
+
+def compare_studies(scratch: Path) -> None:
+    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
+    ours = python("-m", "study.run", "--space", "trh_gamma", "--output", scratch, sample_seconds=5)
+    result = json.loads((scratch / "summary.json").read_bytes())["best"]["evaluation"]
+    print(ours.output)
+    grid = python("-m", "benchmarks.end_to_end", "study", "--plain", scratch, sample_seconds=5)
+    runs = {"study": (ours, result["robust"]), "grid": (grid, float(grid.output.split()[-1]))}
+    show("A whole study", runs)
+
+
+def compare_on_cifar(cifar: str, scratch: Path) -> None:
+    ours = ("study.train", "--space", "cifar10_cpu", "--data", cifar, *overrides(OUR_RECIPE))
+    commands = {
+        "study": (*ours, "--output"),
+        "PGD-10": ("benchmarks.end_to_end", "cifar", "--cifar", cifar, "--plain"),
+    }
+    runs = {}
+    for side, command in commands.items():
+        run = python("-m", *command, scratch / side, sample_seconds=5)
+        runs[side] = run, evaluate(scratch / side, 1000, 0, "--preset", "apgd")[1]
+    show("CIFAR-10", runs)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["study", "cifar"])
+    parser.add_argument("--cifar", default="cifar10", help="CIFAR-10 as a folder of images")
+    parser.add_argument("--plain", type=Path, metavar="DIR", help="run only the plain side")
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        match arguments.job, arguments.plain:
+            case "study", None:
+                compare_studies(Path(scratch))
+            case "study", _:
+                print(plain_grid())
+            case "cifar", None:
+                compare_on_cifar(arguments.cifar, Path(scratch))
+            case "cifar", output:
+                plain_cifar(arguments.cifar, output)
