@@ -5,6 +5,7 @@ It needs root, `ip`, and `weed`, `initdb` and `postgres` on the PATH.
 
 import ctypes
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -22,10 +23,10 @@ from tests.processes import answers, kill_tree, wait_until
 
 HEAD, NODE = "10.77.0.1", "10.77.0.2"
 RAY = str(Path(sys.executable).with_name("ray"))
-SERVICES = {
-    "RAY_ADDRESS": f"{HEAD}:6379",
-    "MLFLOW_TRACKING_URI": "http://127.0.0.1:5000",
-}
+# `ray start` makes no token of its own.
+TOKEN = {"RAY_AUTH_TOKEN": secrets.token_hex(16)}
+ON_RAY = TOKEN | {"RAY_ADDRESS": f"{HEAD}:6379"}
+SERVICES = ON_RAY | {"MLFLOW_TRACKING_URI": "http://127.0.0.1:5000"}
 S3 = {
     "AWS_ENDPOINT_URL": f"http://{HEAD}:8333",
     "AWS_ACCESS_KEY_ID": "study",
@@ -39,6 +40,7 @@ QUIET = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "HF_HUB_OFFLINE": "1",
+    "PYTHONUNBUFFERED": "1",  # Tests wait for lines in the logs.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # A local study turns it off, to stay on loopback.
 }
 ENVIRONMENT = SERVICES | S3 | QUIET
@@ -125,9 +127,11 @@ class Cluster(ExitStack):
             "head",
             *(RAY, "start", "--head", "--block", f"--node-ip-address={HEAD}", "--port=6379"),
             *("--include-dashboard=false", f"--temp-dir={self.private}/ray", *options),
-            env=env,
+            env=TOKEN | (env or {}),
         )
-        wait_until(lambda: "Ray runtime started" in (self.root / "head.log").read_text())
+        log = self.root / "head.log"
+        wait_until(lambda: self.head.poll() is not None or "runtime started" in log.read_text())
+        assert self.head.poll() is None, log.read_text()
 
     def start_node(self, *options):
         hide = f'mount -t tmpfs none {self.private} && exec "$@"'
@@ -136,6 +140,7 @@ class Cluster(ExitStack):
             *("ip", "netns", "exec", self.node_namespace, "sh", "-c", hide, "sh"),
             *(RAY, "start", "--block", f"--address={HEAD}:6379", f"--node-ip-address={NODE}"),
             *(options or ["--num-cpus=1"]),
+            env=TOKEN,
         )
 
     def start_s3(self):
@@ -176,7 +181,7 @@ class Cluster(ExitStack):
         )
         notice = ("--reason=DRAIN_NODE_REASON_PREEMPTION", "--deadline-remaining-seconds=1")
         options = (f"--address={HEAD}:6379", f"--node-id={node}", "--reason-message=test", *notice)
-        assert self.start("drain", RAY, "drain-node", *options).wait() == 0
+        assert self.start("drain", RAY, "drain-node", *options, env=TOKEN).wait() == 0
         time.sleep(1)
         kill_tree(self.node)
 

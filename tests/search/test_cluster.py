@@ -7,7 +7,7 @@ import pytest
 from pyarrow import fs
 
 from tests import cluster as clusters
-from tests.cluster import ENVIRONMENT, NODE, QUIET, Cluster
+from tests.cluster import ENVIRONMENT, NODE, ON_RAY, QUIET, Cluster
 from tests.faults import inject
 from tests.helpers import command, read_json, write_space
 from tests.processes import (
@@ -118,7 +118,7 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
     }
     (tmp_path / "cluster.yaml").write_text(json.dumps(config))
     space = write_space(tmp_path, SEARCHED | {"search.concurrent_trials": 2, "search.trials": 1000})
-    environment = QUIET | {"RAY_ADDRESS": ENVIRONMENT["RAY_ADDRESS"]}
+    environment = QUIET | ON_RAY
     with Cluster() as cluster:
         cluster.start_head(
             "--num-cpus=0",
@@ -142,7 +142,8 @@ def test_a_full_disk_damages_nothing(tmp_path):
     disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "none", disk], check=True)
     try:
-        space = write_space(tmp_path, SEARCHED | {"search.trials": 4, "train.epochs": 8})
+        changes = {"search.trials": 4, "search.concurrent_trials": 1, "train.epochs": 8}
+        space = write_space(tmp_path, SEARCHED | changes)
         arguments = ("--space", space, "--output", disk / "study")
         with Launch(*arguments, cwd=tmp_path) as run:
             before = run.until(lambda: rows(disk / "study"))

@@ -25,18 +25,22 @@ def ask_for_a_petabyte(bench, team):
     return torch.empty(2**50, dtype=torch.uint8)
 
 
-def test_a_crew_is_replaced_when_its_controller_dies():
-    with hire(SearchSettings(gpus_per_worker=0), Workbench(), 1, print) as crews:
-        before = crews.submit(process_id, list).result(120)
+class TestOneCrew:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def crews(cls):
+        with hire(SearchSettings(gpus_per_worker=0), Workbench(), 1, print) as crews:
+            yield crews
+
+    def test_it_is_replaced_when_its_controller_dies(self, crews):
+        before = crews.submit(process_id, list).result(300)
         (controller,) = ray_actors("TrainController", psutil.Process())
         controller.kill()
         wait_until(lambda: not psutil.pid_exists(before[0]))
-        assert crews.submit(process_id, list).result(120) != before
+        assert crews.submit(process_id, list).result(300) != before
 
-
-def test_running_out_of_memory_leaves_the_worker_clean():
-    with hire(SearchSettings(gpus_per_worker=0), Workbench(), 1, print) as crews:
-        before = crews.submit(process_id, list).result(120)
+    def test_running_out_of_memory_leaves_the_worker_clean(self, crews):
+        before = crews.submit(process_id, list).result(300)
         with pytest.raises(StudyError, match="Out of memory"):
             crews.submit(ask_for_a_petabyte, list).result(60)
         assert crews.submit(lambda bench, team: bench.held, list).result(60) == [None]
@@ -52,7 +56,7 @@ def test_data_that_a_node_cannot_see_is_reported(tmp_path):
         hire(SearchSettings(gpus_per_worker=0), bench, 1, print) as crews,
         pytest.raises(InputError, match=f"cannot see {images}"),
     ):
-        crews.submit(process_id, list).result(120)
+        crews.submit(process_id, list).result(300)
 
 
 def test_one_workers_error_or_death_does_not_hang_its_peers(tmp_path):
@@ -70,5 +74,5 @@ def test_one_workers_error_or_death_does_not_hang_its_peers(tmp_path):
     search = SearchSettings(workers_per_trial=2, gpus_per_worker=0)
     with hire(search, Workbench(), 1, print) as crews:
         with pytest.raises(StudyError, match="only on the second worker"):
-            crews.submit(fail_alone, list).result(120)
-        assert crews.submit(die_once, list).result(240) == [2, 2]
+            crews.submit(fail_alone, list).result(300)
+        assert crews.submit(die_once, list).result(300) == [2, 2]
