@@ -5,7 +5,12 @@ import os
 import statistics
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+import torch
+from huggingface_hub.constants import HF_HOME
 
 from benchmarks import photos
 from benchmarks.measure import header, overrides, python, row, seconds
@@ -22,11 +27,11 @@ from tests.results.test_report import made_up_study
 ONE_STEP_AN_EPOCH = {"data.train_limit": 32, "data.val_limit": 10}
 ONE_POINT = {"train": "{epochs: 1, gamma: 0, sigma: 0.01, epsilon: 0.1}"}
 IMAGE_FOLDER = """
-import sys, torch, torchvision
+import os, sys, torch, torchvision
 from torchvision.transforms import Compose, PILToTensor, Resize
 transform = Compose([Resize([int(sys.argv[2])] * 2), PILToTensor()])
 images = torchvision.datasets.ImageFolder(sys.argv[1], transform)
-for batch in torch.utils.data.DataLoader(images, 64, num_workers=torch.get_num_threads()):
+for batch in torch.utils.data.DataLoader(images, 64, num_workers=len(os.sched_getaffinity(0))):
     pass
 """
 
@@ -78,7 +83,11 @@ def inside_training(title: str, name: str, changes: dict[str, object], scratch: 
     saving = statistics.median(seconds(lambda: store.save(0, trainer.state_dict())) for _ in "abc")
     loading = seconds(lambda: trainer.load_state_dict(store.load(0)))
     view.refresh()
-    ball = Ball("linf", space.base.evaluate.epsilon)
+    # As if the model were right about every image, since a wrong one is not attacked.
+    with torch.no_grad():
+        images = hardware.to_images(val.pixels[np.arange(len(val))], team.device)
+        val = replace(val, labels=view(images).argmax(1).cpu().numpy())
+    ball = Ball("linf", 1e-5)  # No image falls, which is the slowest case.
     validation = seconds(lambda: validate(trainer.model.eval(), view, val, ball, team))
     row(
         *(title, f"{step:.3f}", f"{making / step:.1%}", f"{statistics.mean(waits[1:]) / step:.1%}"),
@@ -95,6 +104,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
+        # The digests go to the scratch folder, and the weights stay where they are.
+        os.environ |= {"HF_HOME": HF_HOME, "XDG_CACHE_HOME": name}
         header("Command", "Seconds", "Peak MiB")
         starting(scratch)
         for count in counts:

@@ -81,8 +81,8 @@ def plain_cifar(cifar: str, output: Path) -> None:
     )
 
 
-def show(title: str, runs: dict[str, tuple[Measured, float]]) -> None:
-    header(title, "Seconds", "Against study", "Robust accuracy", "Peak MiB")
+def show(title: str, attack: str, runs: dict[str, tuple[Measured, float]]) -> None:
+    header(title, "Seconds", "Against study", attack, "Peak MiB")
     for side, (run, robust) in runs.items():
         ratio = run.seconds / runs["study"][0].seconds
         row(side, f"{run.seconds:.0f}", f"{ratio:.1f}", f"{robust:.1%}", f"{run.peak_mib:,.0f}")
@@ -95,7 +95,7 @@ def compare_studies(scratch: Path) -> None:
     print(ours.output)
     grid = python("-m", "benchmarks.end_to_end", "study", "--plain", scratch, sample_seconds=5)
     runs = {"study": (ours, result["robust"]), "grid": (grid, float(grid.output.split()[-1]))}
-    show("A whole study", runs)
+    show("A whole study", "AutoAttack", runs)
 
 
 def compare_on_cifar(cifar: str, scratch: Path) -> None:
@@ -108,7 +108,7 @@ def compare_on_cifar(cifar: str, scratch: Path) -> None:
     for side, command in commands.items():
         run = python("-m", *command, scratch / side, sample_seconds=5)
         runs[side] = run, evaluate(scratch / side, 1000, 0, "--preset", "apgd")[1]
-    show("CIFAR-10", runs)
+    show("CIFAR-10", "APGD-CE + APGD-T", runs)
 
 
 if __name__ == "__main__":

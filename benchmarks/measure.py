@@ -31,13 +31,17 @@ def python(
     """
     command = [sys.executable, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output:
-        started = sampled = time.perf_counter()
+        started = time.perf_counter()
+        sampled = started
         process, peak = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT), 0
         while process.poll() is None and not (until and until()):
             time.sleep(0.02)
-            if sample_seconds and time.perf_counter() > sampled + sample_seconds:
+            # More often at first, or a short command would end unsampled.
+            pause = sample_seconds and min(sample_seconds, (sampled - started) / 4)
+            if sample_seconds and time.perf_counter() > sampled + pause:
                 peak, sampled = max(peak, _memory(process)), time.perf_counter()
         seconds, failed = time.perf_counter() - started, process.returncode
+        failed = failed or (until and not until())
         if process.returncode is None:
             peak = max(peak, _memory(process))
             process.terminate()
@@ -50,10 +54,12 @@ def python(
 
 
 def _memory(process: psutil.Process) -> int:
+    total = 0
     with suppress(psutil.NoSuchProcess):
-        tree = [process, *process.children(recursive=True)]
-        return sum(member.memory_full_info().pss for member in tree)
-    return 0
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                total += member.memory_full_info().pss
+    return total
 
 
 def seconds(work: Callable[[], object]) -> float:

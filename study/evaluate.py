@@ -1,9 +1,6 @@
 """`python -m study.evaluate`: attack a model on the test split."""
 
 import argparse
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +9,7 @@ from study.command import finish, output_folder
 from study.errors import InputError
 from study.imports import heavy_imports
 from study.settings.reader import check_source
-from study.settings.schema import DataSettings, EvaluateSettings, Norm, Preset, SearchSettings
+from study.settings.schema import DataSettings, EvaluateSettings, Norm, Preset
 from study.settings.validation import validate_as, validate_section
 from study.settings.values import AnyCase, Count, Number, Positive, Seed, check_radius
 
@@ -146,27 +143,16 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         total = len(dataset.source.splits["train"])
         say(f"            It has no test split, so they are a held-out part of its {total:,}.")
 
-    open_workers = _cluster_workers if cluster_address() else local_workers
-    workers = partial(open_workers, count=arguments.workers)
+    workers = partial(local_workers, count=arguments.workers)
+    if cluster_address():
+        from study.search.crews import cluster_workers
+
+        workers = partial(cluster_workers, count=arguments.workers, say=say)
     evaluation = Evaluation(model, split, settings, seed, output)
     result = score(evaluation, workers, model.classes, arguments.model, card.get("data"))
     write_evaluation(output, evaluation, result, model.classes)
     show_evaluation(result)
     say(f"Written to {output / 'evaluation.json'}")
-
-
-@contextmanager
-def _cluster_workers(model: Any, sample: Any, count: int | None) -> Iterator[Any]:
-    from study.results.console import say
-    from study.search.crews import hire
-    from study.search.orders import Workbench
-
-    search = SearchSettings(concurrent_trials=count)
-    with (
-        hire(search, Workbench(), sys.maxsize, say) as crews,
-        crews.attackers(model, sample) as workers,
-    ):
-        yield workers
 
 
 if __name__ == "__main__":

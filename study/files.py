@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from study.errors import InputError, cause
+
 PARTIAL = ".partial"
 
 
 def cache_folder() -> Path:
     """Beside the Hugging Face hub's cache, so that one variable moves both."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "study")
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "study")  # noqa: PTH111 (it never raises)
 
 
 def file_name(text: str) -> str:
@@ -47,3 +49,17 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_bytes(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
+    """A JSON file whose `format` must be `version`, or None if there is no such file."""
+    try:
+        content = json.loads(path.read_bytes())
+        found = content["format"]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path} ({cause(error)}).") from None
+    if found != version:
+        raise InputError(f"{path.parent} has format {found}, and this version reads {version}.")
+    return content

@@ -19,7 +19,7 @@ def main() -> None:
         help="include adversarial examples of your own images, which others may then see",
     )
     arguments = parser.parse_args()
-    # These bring in torch, which --help need not wait for.
+    # These bring in Optuna and Matplotlib, which --help need not wait for.
     with heavy_imports():
         from study.results.report.page import write_report
         from study.store.folder import read_study

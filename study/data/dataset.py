@@ -9,7 +9,7 @@ import numpy as np
 
 from study.data.extra import open_extra
 from study.data.folders import open_folder
-from study.data.images import LazyImages, UnreadableImages, sample_sizes
+from study.data.images import LazyImages, UnreadableImages, sizes_of
 from study.data.named import open_named
 from study.data.sampling import stratified, stratified_groups
 from study.data.scan import scan
@@ -80,7 +80,9 @@ class Dataset:
         """The width and height of a sample of the images."""
         if (pixels := self.source.pixels) is not None:
             return [(pixels.shape[2], pixels.shape[1])]
-        return sample_sizes(list(self.source.originals(self._first_listing())))
+        listing = self._first_listing()
+        sample = listing.select(np.arange(0, len(listing), max(1, len(listing) // 200)))
+        return sizes_of(list(self.source.originals(sample)))
 
     def split(
         self, name: str, size: int, classes: Sequence[str], limit: int | None, seed: int

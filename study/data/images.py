@@ -71,10 +71,10 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def sample_sizes(paths: Sequence[str]) -> list[tuple[int, int]]:
-    """The width and height of an even sample of the files."""
+def sizes_of(paths: Sequence[str]) -> list[tuple[int, int]]:
+    """Each file's width and height."""
     sizes = []
-    for path in paths[:: max(1, len(paths) // 200)]:
+    for path in paths:
         try:
             with Image.open(path) as image:
                 sizes.append(image.size)
@@ -110,7 +110,7 @@ class LazyImages:
     def __len__(self) -> int:
         return len(self.originals)
 
-    def select(self, rows: np.ndarray) -> "LazyImages":
+    def select(self, rows: np.ndarray | slice) -> "LazyImages":
         return replace(self, originals=self.originals[rows])
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
@@ -143,4 +143,4 @@ class LazyImages:
     def _gains_from_threads(self) -> bool:
         """Tiny images spend their time in Python, where threads only get in each other's way."""
         first = self.originals[0]
-        return self.size > 64 or (isinstance(first, str) and usual_side(sample_sizes([first])) > 64)
+        return self.size > 64 or (isinstance(first, str) and usual_side(sizes_of([first])) > 64)

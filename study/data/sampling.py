@@ -13,6 +13,8 @@ def stratified(
 
     Every class gets an image before any gets a second, so that rare classes are scored too.
     """
+    if count is None and not spare:
+        return np.arange(len(classes))
     _, labels, sizes = np.unique(np.asarray(classes), return_inverse=True, return_counts=True)
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     order = shuffled[np.argsort(labels[shuffled], kind="stable")]

@@ -53,6 +53,7 @@ class Source:
     def originals(self, listing: Listing) -> np.ndarray:
         """The listed images' pixels, or their paths."""
         if self.pixels is not None:
-            return self.pixels[[int(name) for name in listing.names]]
+            is_whole = len(listing) == len(self.pixels)
+            return self.pixels if is_whole else self.pixels[list(map(int, listing.names))]
         folder = str(self.folder)
         return np.array([os.path.join(folder, name) for name in listing.names], object)  # noqa: PTH118 (many times faster)

@@ -81,7 +81,8 @@ def _read(
                     "in it between double quotes."
                 )
             # Tables that were pasted together repeat their header.
-            if any(cells) and _column_names(cells) != header:
+            is_header = _column_names(cells[:1]) == header[:1] and _column_names(cells) == header
+            if any(cells) and not is_header:
                 values = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
                 yield _row(where, values, line)
     except csv.Error as error:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from study.files import write_bytes
-from study.results.plan import NORMS, extra_data_note, radius
 from study.results.spreadsheet import write_csv
+from study.results.wording import extra_data_note, threat
 
 Comparison = dict[str, Any]
 """As in summary.json."""
@@ -77,7 +77,7 @@ def caption(comparison: Comparison) -> str:
     seeds = len(comparison["seeds"])
     sentences: list[str | None] = [
         f"Means of {seeds} fresh seeds on {comparison['images']:,} test images, "
-        f"{NORMS[comparison['norm']]}, ε = {radius(comparison['epsilon'])}.",
+        f"{threat(comparison['norm'], comparison['epsilon'])}.",
         "In brackets are 95% intervals over seeds and images. Differences are paired by both, "
         "and not adjusted for the number of arms.",
         "Gap is the last epoch's robust accuracy on training images less that on validation.",

@@ -9,12 +9,13 @@ from PIL import Image, ImageDraw
 
 from study.files import replacing, write_json
 from study.results.console import progress, say
-from study.results.plan import NORMS, extra_data_note, radius
 from study.results.spreadsheet import write_csv
+from study.results.wording import extra_data_note, threat
 from study.robust.evaluation.ensemble import TITLES
 from study.robust.evaluation.schedule import Evaluation
 from study.robust.evaluation.summary import attacked_predictions, first_break, summarise
 from study.robust.evaluation.workers import OpenWorkers
+from study.robust.model_folder import EXAMPLES, IMAGE_TABLE, RESULT
 
 _COLUMNS = ("image", "label", "clean", "attacked", "robust", "broken_by", "broken_at")
 _TILE, _CAPTION, _GAP = 128, 16, 8
@@ -37,10 +38,10 @@ def score(
 def write_evaluation(
     folder: Path, evaluation: Evaluation, result: dict[str, Any], classes: Sequence[str]
 ) -> None:
-    (folder / "evaluation.json").unlink(missing_ok=True)
-    write_csv(folder / "images.csv", _COLUMNS, _image_rows(evaluation, classes))
-    _draw_examples(folder / "examples.png", evaluation, classes)
-    write_json(folder / "evaluation.json", result)
+    (folder / RESULT).unlink(missing_ok=True)
+    write_csv(folder / IMAGE_TABLE, _COLUMNS, _image_rows(evaluation, classes))
+    _draw_examples(folder / EXAMPLES, evaluation, classes)
+    write_json(folder / RESULT, result)
 
 
 def _image_rows(evaluation: Evaluation, classes: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -90,10 +91,7 @@ def _draw_examples(path: Path, evaluation: Evaluation, classes: Sequence[str]) -
 
 
 def show_evaluation(result: dict[str, Any]) -> None:
-    say(
-        f"On {result['images']:,} test images, {NORMS[result['norm']]}, "
-        f"ε = {radius(result['epsilon'])}:"
-    )
+    say(f"On {result['images']:,} test images, {threat(result['norm'], result['epsilon'])}:")
     for name, key in (("Clean accuracy", "clean"), (f"{result['method']} accuracy", "robust")):
         low, high = result[f"{key}_interval"]
         say(

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from mlflow import MlflowClient
@@ -37,7 +37,7 @@ class _Known:
 
     id: str
     status: str
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str]
 
 
 class Runs:

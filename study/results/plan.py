@@ -7,18 +7,14 @@ import numpy as np
 from study.data.splits import Split, Splits
 from study.errors import some
 from study.results.console import say
+from study.results.wording import NORMS, radius
 from study.robust.classifier import Architecture
 from study.robust.materials import Materials
 from study.settings.ranges import Choices
 from study.settings.schema import DataSettings
 from study.settings.space import Space
 
-NORMS = {"linf": "L∞", "l2": "L2"}
 UNEVEN = 3
-
-
-def radius(epsilon: float) -> str:
-    return f"{epsilon:.4g} ({epsilon * 255:.3g}/255)"
 
 
 def describe_architecture(architecture: Architecture) -> str:
@@ -30,12 +26,6 @@ def describe_architecture(architecture: Architecture) -> str:
             f"depth {architecture.depth}"
         )
     return text
-
-
-def extra_data_note(count: int | None) -> str | None:
-    if not count:
-        return None
-    return f"Trained with {count:,} extra images, so not comparable with results without any."
 
 
 def show_plan(space: Space, materials: Materials) -> None:

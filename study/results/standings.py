@@ -8,7 +8,8 @@ from rich.table import Table
 from study.results.comparison import cost_of_robustness, markdown
 from study.results.console import console, say
 from study.results.evaluation_files import show_evaluation
-from study.results.tables import brief, listed, param_labels, params_of, ranking
+from study.results.tables import param_labels, params_of, ranking
+from study.results.wording import brief, listed
 from study.robust.epochs import robustness_collapse
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder

@@ -24,14 +24,6 @@ def param_labels(space: Space) -> list[str]:
     return ["arm"] * bool(space.arms) + [label(key) for key in param_keys(space)]
 
 
-def brief(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
-
-
-def listed(params: dict[str, Any]) -> str:
-    return " ".join(f"{name}={brief(value)}" for name, value in params.items())
-
-
 def params_of(trial: Trial, space: Space) -> dict[str, Any]:
     values, arm = space.variants[trial.arm].fixed | trial.point, {"arm": trial.arm}
     return (arm if trial.arm else {}) | {label(key): values[key] for key in param_keys(space)}

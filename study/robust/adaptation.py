@@ -11,6 +11,7 @@ from study.errors import InputError, cause
 from study.robust.backbones import Net, is_vit
 from study.robust.classifier import Architecture, Classifier
 from study.settings.schema import ModelSettings
+from study.settings.values import untiled
 
 SMALLEST_IMAGE = 8
 
@@ -46,18 +47,11 @@ def choose_architecture(settings: ModelSettings, net: Net, usual_size: int) -> A
                 "Lower it, or set model.image_size."
             )
         if settings.patch_size and size % patch:
-            raise InputError(_untiled(size, patch))
+            raise InputError(untiled(size, patch))
         size = round(size / patch) * patch
     elif size % patch:
-        raise InputError(_untiled(size, patch))
+        raise InputError(untiled(size, patch))
     return Architecture(settings.name, size, patch, settings.depth or len(net.blocks))
-
-
-def _untiled(size: int, patch: int) -> str:
-    return (
-        f"model.image_size: {size} is not a multiple of model.patch_size: {patch}. Set "
-        f"model.image_size to {max(1, round(size / patch)) * patch}, or a patch that divides it."
-    )
 
 
 def reshape(net: Net, architecture: Architecture) -> None:

@@ -60,5 +60,5 @@ def second_order_loss(logits: Tensor, labels: Tensor, moments: Tensor) -> Tensor
     room = torch.where(room.sum(1, keepdim=True) > 0, room, 1 - own)
     own_share = min(0.2, 2 / classes)  # Theirs is 0.2 for 10 classes, and 0.02 for 100.
     targets = own_share * own + (1 - own_share) * room / room.sum(1, keepdim=True)
-    wanted = labels @ targets if labels.is_floating_point() else targets[labels]
+    wanted = labels @ targets if labels.is_floating_point() else targets.index_select(0, labels)
     return F.kl_div(logits.log_softmax(1), wanted, reduction="none").sum(1)

@@ -1,6 +1,5 @@
 """A frozen, low-precision copy of a model. Every attack runs on one."""
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -13,15 +12,10 @@ from torch import Tensor, nn
 from study.robust import packed_blocks, packed_convolution
 from study.robust.classifier import Classifier
 from study.robust.hardware import fast_dtype, mixed_precision
+from study.robust.modules import frozen_copy, trace_layers, unfuse_attention
 
 # Packing the weights for oneDNN costs about as much as this many passes gain by it.
 PASSES_THAT_REPAY_PACKING = 5
-
-
-def frozen_copy(model: nn.Module) -> nn.Module:
-    frozen = copy.deepcopy(model).eval().requires_grad_(False)
-    frozen.zero_grad()
-    return frozen
 
 
 class FastView(nn.Module):
@@ -90,33 +84,8 @@ class FastView(nn.Module):
         return self.model.features_and_logits(images, self._blocks)[1][:count]
 
 
-def unfuse_attention(model: nn.Module, device: torch.device) -> None:
-    """On a CPU, the fused kernel's bfloat16 backward pass is several times slower."""
-    if device.type == "cpu":
-        for module in model.modules():
-            if hasattr(module, "fused_attn"):
-                module.fused_attn = False  # type: ignore[assignment]
-
-
 def _tensors(model: nn.Module) -> list[Tensor]:
     return [*model.parameters(), *model.buffers()]
-
-
-def trace_layers(model: nn.Module, sample: Tensor) -> list[tuple[nn.Module, torch.Size]]:
-    """The linear and convolutional layers in the order that they run, with their inputs' shapes."""
-    order: list[tuple[nn.Module, torch.Size]] = []
-    hooks = [
-        module.register_forward_pre_hook(
-            lambda layer, inputs: order.append((layer, inputs[0].shape))
-        )
-        for module in model.modules()
-        if isinstance(module, nn.Linear | nn.Conv2d)
-    ]
-    with torch.no_grad():
-        model(sample)
-    for hook in hooks:
-        hook.remove()
-    return order
 
 
 def _in_float32(forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from study.data.sampling import stratified
 from study.data.splits import Split
-from study.robust.fast_view import frozen_copy
 from study.robust.hardware import to_device, to_images
 from study.robust.losses import LOSSES
+from study.robust.modules import frozen_copy
 from study.robust.team import Team
 from study.robust.update import Updater
 

@@ -1,7 +1,6 @@
 """A model on disk: `model.safetensors` with timm's names, and `model.json`."""
 
 import hashlib
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from torch import nn
 
 from study.data.splits import Split, Splits
 from study.errors import InputError, cause
-from study.files import replacing, write_bytes, write_json
+from study.files import read_versioned, replacing, write_bytes, write_json
 from study.robust import backbones
 from study.robust.adaptation import reshape
 from study.robust.classifier import Architecture, Classifier
@@ -21,7 +20,7 @@ from study.settings.schema import Settings, nest
 
 FORMAT = 1
 WEIGHTS, CARD, SEEN = "model.safetensors", "model.json", "seen.npy"
-EVALUATION_FILES = ("evaluation.json", "images.csv", "examples.png")
+EVALUATION_FILES = RESULT, IMAGE_TABLE, EXAMPLES = "evaluation.json", "images.csv", "examples.png"
 
 
 def weights_hash(model: nn.Module, without: nn.Module | None = None) -> str:
@@ -64,17 +63,10 @@ def save_model(
 
 
 def read_card(folder: Path) -> dict[str, Any]:
-    try:
-        card = json.loads((folder / CARD).read_bytes())
-        version = card["format"]
-    except FileNotFoundError:
+    if not (card := read_versioned(folder / CARD, FORMAT)):
         hint = f" Did you mean {folder / 'best'}?" if (folder / "best" / CARD).exists() else ""
         why = f"it has no {CARD}" if folder.exists() else "it does not exist"
-        raise InputError(f"{folder} is not a model folder: {why}.{hint}") from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"Cannot read {folder / CARD} ({cause(error)}).") from None
-    if version != FORMAT:
-        raise InputError(f"{folder} has format {version}, and this version reads {FORMAT}.")
+        raise InputError(f"{folder} is not a model folder: {why}.{hint}")
     return card
 
 

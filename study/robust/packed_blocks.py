@@ -133,7 +133,7 @@ class _Differentiable(torch.autograd.Function):
 class PackedBlocks:
     """Make it again when the weights change. Packing them repays itself only after some passes."""
 
-    def __init__(self, blocks: Iterable[Block], pack: bool = True) -> None:
+    def __init__(self, blocks: Iterable[Block], pack: bool) -> None:
         self.blocks = [_Block(block, pack) for block in blocks]
 
     def __call__(self, tokens: Tensor) -> Tensor:

@@ -22,32 +22,33 @@ class PackedConvolution:
 
     def __init__(self, layer: Any, shape: torch.Size) -> None:
         """`shape` is a typical input's."""
-        self.layer, self.geometry = layer, (layer.padding, layer.stride, layer.dilation, 1)
+        self.bias, self.dtype, self.kernel = layer.bias, layer.weight.dtype, layer.kernel_size
+        self.geometry = (layer.padding, layer.stride, layer.dilation, 1)
         self.weight = _mkldnn._reorder_convolution_weight(layer.weight, *self.geometry, shape)
         # The input's gradient is the transposed convolution with the same weights.
-        output = self.forward(torch.zeros(shape, dtype=layer.weight.dtype))
+        output = self.forward(torch.zeros(shape, dtype=self.dtype))
         self.transposed = _mkldnn._reorder_convolution_transpose_weight(
             layer.weight, layer.padding, self._unread(shape[2:]), *self.geometry[1:], output.shape
         )
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self.layer.weight.dtype)
+        inputs = inputs.to(self.dtype)
         return _Differentiable.apply(inputs, self) if inputs.requires_grad else self.forward(inputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _mkldnn._convolution_pointwise(
-            inputs, self.weight, self.layer.bias, *self.geometry, "none", [], ""
+            inputs, self.weight, self.bias, *self.geometry, "none", [], ""
         )
 
     def backward(self, gradient: Tensor, sides: torch.Size) -> Tensor:
-        geometry = (self.layer.padding, self._unread(sides), *self.geometry[1:])
+        geometry = (self.geometry[0], self._unread(sides), *self.geometry[1:])
         return _mkldnn._convolution_transpose_pointwise(
             gradient, self.transposed, None, *geometry, "none", [], ""
         )
 
     def _unread(self, sides: torch.Size) -> list[int]:
         """A stride can leave the input's last rows and columns unread."""
-        axes = zip(sides, self.layer.kernel_size, *self.geometry[:3], strict=True)
+        axes = zip(sides, self.kernel, *self.geometry[:3], strict=True)
         return [(n + 2 * pad - gap * (k - 1) - 1) % step for n, k, pad, step, gap in axes]
 
 

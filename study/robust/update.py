@@ -16,9 +16,10 @@ from study.robust.attacks import Model, n_fgsm, pgd
 from study.robust.baselines import WeightAverage, perturbed, second_moments
 from study.robust.classifier import Classifier
 from study.robust.compiled_view import CompiledView
-from study.robust.fast_view import FastView, trace_layers, unfuse_attention
+from study.robust.fast_view import FastView
 from study.robust.hardware import fast_dtype, mixed_precision
 from study.robust.losses import LOSSES
+from study.robust.modules import trace_layers, unfuse_attention
 from study.robust.objective import Prior, backpropagate
 from study.robust.team import Team
 from study.robust.threat import Ball

@@ -1,6 +1,7 @@
 """Keeps Ray Train runs alive, so that trials and evaluations never wait for a worker to start."""
 
 import pickle
+import sys
 import tempfile
 import time
 import uuid
@@ -21,15 +22,24 @@ from study.robust.evaluation.workers import Workers
 from study.search import cluster
 from study.search.keeper import Keeper
 from study.search.layout import Layout, await_layout
-from study.search.orders import AttackBatch, Workbench
+from study.search.orders import Advanced, AttackBatch, Workbench
 from study.search.relay import Failure, Outcome, Relay
 from study.settings.schema import SearchSettings
 
 MOST_CREWS = 256
 
 
-def as_error(failure: Failure) -> Exception:
+def _as_error(failure: Failure) -> Exception:
     return (InputError if failure.kind == "input" else StudyError)(failure.message)
+
+
+def advanced(outcome: Outcome) -> Advanced | Failure:
+    """The reply to `Advance`. A failure that is not the trial's own is raised."""
+    if not isinstance(outcome, Failure):
+        return pickle.loads(outcome[0])
+    if outcome.kind in ("input", "study"):
+        raise _as_error(outcome)
+    return outcome
 
 
 class Crews:
@@ -72,7 +82,7 @@ class Crews:
         def deliver(reply: Future[Outcome]) -> None:
             try:
                 if isinstance(outcome := reply.result(), Failure):
-                    raise as_error(outcome)
+                    raise _as_error(outcome)
                 result.set_result(combine([pickle.loads(part) for part in outcome]))
             except BaseException as error:
                 result.set_exception(error)
@@ -123,3 +133,15 @@ def hire(
             raise StudyError(
                 f"Ray failed ({cause(error)}). Run the command again to resume."
             ) from None
+
+
+@contextmanager
+def cluster_workers(
+    model: nn.Module, sample: np.ndarray, count: int | None, say: Callable[[str], None]
+) -> Iterator[Workers]:
+    """Crews for one evaluation, outside a study."""
+    with (
+        hire(SearchSettings(concurrent_trials=count), Workbench(), sys.maxsize, say) as crews,
+        crews.attackers(model, sample) as workers,
+    ):
+        yield workers

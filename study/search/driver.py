@@ -27,7 +27,8 @@ from study.search.sampling import grid_size
 from study.search.tuning import run_trials
 from study.search.winner import choose_winners, publish
 from study.settings.space import Space
-from study.store.folder import StudyFolder, claim, open_study
+from study.store.folder import StudyFolder
+from study.store.opening import claim, open_study
 from study.store.trials import Trial
 
 

@@ -1,7 +1,7 @@
 """What a crew can be asked to do. Every order is safe to repeat after a worker's death."""
 
 import socket
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import ray
 
 from study.data.images import LazyImages
 from study.errors import InputError
+from study.robust.epochs import Epoch
 from study.robust.evaluation.attacker import Attacker, Batch, Verdict
 from study.robust.materials import Materials
 from study.robust.team import Team
@@ -56,6 +57,13 @@ class Workbench:
 
 
 @dataclass(frozen=True)
+class Advanced:
+    history: list[Epoch]
+    share: float
+    """Of the trial's steps."""
+
+
+@dataclass(frozen=True)
 class Advance:
     """Train to the end of the epoch, or until a checkpoint is due, and save."""
 
@@ -63,7 +71,7 @@ class Advance:
     """A trial's number, or a retraining's key."""
     settings: Settings
 
-    def __call__(self, bench: Workbench, team: Team) -> dict[str, Any]:
+    def __call__(self, bench: Workbench, team: Team) -> Advanced:
         assert bench.materials and bench.checkpoints
         if not bench.holds(self):
             bench.held_for, bench.held = self, bench.materials.new_trainer(self.settings, team)
@@ -73,8 +81,7 @@ class Advance:
         trainer.advance(self.settings.search.checkpoint_seconds)
         if team.rank == 0:
             bench.checkpoints.save(self.trial, trainer.state_dict())
-        history = [asdict(epoch) for epoch in trainer.history]
-        return {"history": history, "share": trainer.step / trainer.steps}
+        return Advanced(trainer.history, trainer.step / trainer.steps)
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 import ray
 
-from study.errors import StudyError
 from study.results.console import progress, say
 from study.results.evaluation_files import score, write_evaluation
 from study.robust.evaluation.schedule import Evaluation
 from study.robust.evaluation.workers import OpenWorkers
 from study.robust.materials import Materials
 from study.robust.model_folder import CARD, load_model, read_card, save_model
-from study.search.crews import Crews, as_error
+from study.search.crews import Crews, advanced
 from study.search.orders import Advance, MeasureMemory
 from study.search.relay import Failure
 from study.settings.schema import SAME_RESULT, Settings
@@ -82,12 +81,9 @@ class Retrainer:
             while running:
                 crews.capacity()
                 for reply in ray.wait(list(running), timeout=1)[0]:
-                    key, outcome = running.pop(reply), ray.get(reply)
-                    each, shares[key] = retrainings[key], 1.0
-                    if not isinstance(outcome, Failure):
-                        shares[key] = pickle.loads(outcome[0])["share"]
-                    elif outcome.kind in ("input", "study"):
-                        raise as_error(outcome)
+                    key, outcome = running.pop(reply), advanced(ray.get(reply))
+                    each = retrainings[key]
+                    shares[key] = 1.0 if isinstance(outcome, Failure) else outcome.share
                     if shares[key] < 1:
                         running[crews.relay.advance.remote(key)] = key
                         continue
@@ -111,9 +107,7 @@ class Retrainer:
 
     def _save(self, retraining: Retraining, peak_bytes: int | None) -> None:
         key, settings = self._key(retraining), retraining.settings
-        if not (saved := self.study.checkpoints.load(key)):
-            raise StudyError(f"A checkpoint has gone from {self.study.checkpoints.location}.")
-        model = self.materials.new_model(settings)
+        saved, model = self.study.checkpoints.load_finished(key), self.materials.new_model(settings)
         model.load_state_dict(saved["best_weights"])
         notes = {"history": saved["history"], "peak_bytes": peak_bytes, "retraining": key}
         save_model(model, retraining.folder, settings, self.materials.data(settings), **notes)

@@ -8,8 +8,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from study.errors import StudyError, cause
-from study.robust.epochs import Epoch
-from study.search.crews import Crews, as_error
+from study.search.crews import Crews, advanced
 from study.search.orders import Advance
 from study.search.policy import Policy
 from study.search.relay import Failure, Outcome
@@ -58,14 +57,10 @@ class _Driver(Searcher, tune.Stopper):
         return True
 
     def _is_over(self, number: int, outcome: Outcome) -> bool:
-        if not isinstance(outcome, Failure):
-            reply = pickle.loads(outcome[0])
-            history = [Epoch(**epoch) for epoch in reply["history"]]
-            return self.policy.progressed(number, history, reply["share"])
-        if outcome.kind in ("input", "study"):
-            raise as_error(outcome)
-        self.policy.failed(number, outcome)
-        return True
+        if isinstance(reply := advanced(outcome), Failure):
+            self.policy.failed(number, reply)
+            return True
+        return self.policy.progressed(number, reply.history, reply.share)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if error and not self.error:

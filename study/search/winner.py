@@ -93,9 +93,7 @@ def publish(
 
 def _best_model(folder: StudyFolder, materials: Materials, trial: Trial) -> Classifier:
     model = materials.new_model(trial.settings(folder.space))
-    saved = folder.checkpoints.load(trial.number)
-    assert saved
-    model.load_state_dict(saved["best_weights"])
+    model.load_state_dict(folder.checkpoints.load_finished(trial.number)["best_weights"])
     return model
 
 

@@ -19,6 +19,7 @@ from study.settings.values import (
     absolute,
     check_radius,
     read_name,
+    untiled,
 )
 
 BUILT_IN_SOURCES = ("digits", "cifar10", "cifar100", "fashion-mnist")
@@ -57,7 +58,7 @@ class DataSettings(Section):
     split_seed: Seed = 0
     """Seeds the carving and the two limits. It is the same for every trial."""
     memory_mib: NonNegative = 256.0
-    """A split that is larger than this, decoded, is streamed from disk instead of kept."""
+    """A split that is larger than this, once decoded and resized, is read batch by batch."""
 
     @field_validator("source")
     @classmethod
@@ -83,10 +84,7 @@ class ModelSettings(Section):
     def _patches_tile_the_image(self) -> Self:
         size, patch = self.image_size, self.patch_size
         if size and patch and size % patch:
-            raise ValueError(
-                f"model.patch_size: {patch} does not divide model.image_size: {size}. "
-                f"Use a multiple of {patch}, such as {max(1, round(size / patch)) * patch}."
-            )
+            raise ValueError(untiled(size, patch))
         return self
 
 
@@ -116,7 +114,7 @@ class TrainSettings(Section):
     checkpoint_activations: bool = False
     """Compute each block's activations again in the backward pass, instead of keeping them."""
     compile: bool = False
-    """On a GPU, run the training attack's passes as compiled CUDA graphs. Untried on a real one."""
+    """On a GPU, run the training attack's passes as compiled CUDA graphs."""
     optimizer: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
     """`adam` or `sgd`."""
     learning_rate: Positive = 5e-4

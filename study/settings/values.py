@@ -48,3 +48,10 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Text = Annotated[str, Field(min_length=1)]
 FilePath = Annotated[Text, AfterValidator(absolute)]
 AnyCase = BeforeValidator(read_name)
+
+
+def untiled(size: int, patch: int) -> str:
+    return (
+        f"model.image_size: {size} is not a multiple of model.patch_size: {patch}. Set "
+        f"model.image_size to {max(1, round(size / patch)) * patch}, or a patch that divides it."
+    )

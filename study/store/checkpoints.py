@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from pyarrow import fs
 
 from study.errors import InputError, StudyError, cause
@@ -53,11 +52,15 @@ class Checkpoints:
             return False
 
     def save(self, trial: int | str, state: dict[str, Any]) -> None:
+        import torch  # Reading a study's results does without it.
+
         content = io.BytesIO()
         torch.save(state, content)
         self._write(_file(trial), content.getbuffer())
 
     def load(self, trial: int | str) -> dict[str, Any] | None:
+        import torch
+
         name, (system, root) = _file(trial), self._root
         if not self._exists(name):
             return None
@@ -69,6 +72,11 @@ class Checkpoints:
             raise StudyError(
                 f"{self.location}/{name} is damaged. Restore it, or delete it to go on without."
             ) from None
+
+    def load_finished(self, trial: int | str) -> dict[str, Any]:
+        if not (state := self.load(trial)):
+            raise StudyError(f"{_file(trial)} has gone from {self.location}.")
+        return state
 
     def trials(self) -> set[int]:
         matches = (re.fullmatch(r"trial-(\d+)\.pt", name) for name in self._names())

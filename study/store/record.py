@@ -98,7 +98,7 @@ class Record:
     def of_arm(self, arm: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.arm == arm]
 
-    def report(self, number: int, epoch: Epoch, arm_number: int = 0) -> bool:
+    def report(self, number: int, epoch: Epoch, arm_number: int) -> bool:
         """Enter an epoch in the comparison within an arm. True if it is below the median."""
         value = merit(epoch, self.trials[number].min_clean)
         # Optuna compares trials at the same step, so each arm has steps of its own.

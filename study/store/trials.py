@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from study.robust.epochs import Epoch, best_epoch
@@ -29,7 +30,7 @@ class Trial:
     def settings(self, space: Space) -> Settings:
         return space.variants[self.arm].at(self.point | {"search.min_clean": self.min_clean})
 
-    @property
+    @cached_property
     def best(self) -> Epoch:
         return best_epoch(self.history, self.min_clean)
 

@@ -19,6 +19,7 @@ from tests.helpers import (
     write_space,
 )
 from tests.processes import Launch
+from tests.results.test_report import made_up_study
 
 
 def imports_of(*arguments, cwd):
@@ -34,6 +35,12 @@ def test_help_needs_neither_torch_nor_ray(tmp_path, name):
     text, modules = imports_of(f"study.{name}", "--help", cwd=tmp_path)
     assert "--data" in text and "pydantic" in modules
     assert not modules & {"torch", "ray"}
+
+
+def test_a_report_needs_no_torch(tmp_path):
+    made_up_study(tmp_path, 3)
+    text, modules = imports_of("study.report", tmp_path, cwd=tmp_path)
+    assert "report.html" in text and "optuna" in modules and not modules & {"torch", "ray"}
 
 
 def test_a_dry_run_prints_only_json(tmp_path):

@@ -54,3 +54,10 @@ def test_a_damaged_cache_is_ignored(images, tmp_path, damage):
     (saved,) = tmp_path.glob("cache/study/digests/*")
     saved.write_bytes(damage)
     assert (scan(images, keep=False)[1] == first).all()
+
+
+def test_digests_from_another_decoder_are_not_reused(images, tmp_path):
+    first = scan(images, keep=False)[1]
+    (saved,) = tmp_path.glob("cache/study/digests/*")
+    saved.write_bytes(saved.read_bytes()[:32] + (first + np.uint64(1)).tobytes())
+    assert (scan(images, keep=False)[1] == first).all()

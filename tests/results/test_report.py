@@ -10,7 +10,8 @@ import pytest
 from study.results.report.analysis import edge_notes, importances
 from study.results.report.page import write_report
 from study.robust.materials import Materials
-from study.store.folder import open_study, read_study
+from study.store.folder import read_study
+from study.store.opening import open_study
 from study.store.trials import Trial
 from tests.browser import NEEDS_CHROMIUM, open_report
 from tests.helpers import command, curve, small_space

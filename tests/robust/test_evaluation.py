@@ -68,6 +68,13 @@ def test_remembered_answers_leave_squares_path_as_it_is():
     assert sum(asked[1]) < sum(asked[0]) / 2
 
 
+def test_square_survives_a_tie_on_every_image():
+    tied = remembering(lambda images: torch.zeros(len(images), 3), 0.1)
+    images, ball = interior_images(2), Ball("linf", 0.1)
+    found = run_attack("square", tied, images, torch.zeros(2, dtype=torch.int64), ball, 3, 0)
+    assert found.shape == images.shape and ball.contains(found, images).all()
+
+
 @pytest.mark.parametrize("classes", [2, 10])
 def test_huge_logits_do_not_raise_robust_accuracy(classes):
     result = evaluate(*linear_problem(classes, scale=1e5), preset="apgd")

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,8 +11,10 @@ from study.robust import backbones
 from study.robust.adaptation import adapt
 from study.robust.classifier import Architecture
 from study.robust.fast_view import FastView
+from study.robust.hardware import fast_dtype
 from study.robust.packed_blocks import PackedBlocks
 from study.robust.packed_convolution import PackedConvolution
+from tests.helpers import CPU
 
 DEVICES = [
     "cpu",
@@ -78,6 +82,17 @@ def test_a_packed_convolution_equals_torchs(kernel, stride, padding, dilation, s
     torch.testing.assert_close(
         respond(packed, images), respond(layer, images), rtol=1e-4, atol=1e-5
     )
+
+
+@pytest.mark.skipif(fast_dtype(CPU) != torch.bfloat16, reason="no native bfloat16")
+@given(st.sampled_from([1, 3]), st.integers(1, 2), st.integers(1, 4), st.integers(1, 9))
+def test_a_packed_convolution_holds_in_bfloat16_on_tiny_maps(kernel, stride, side, count):
+    layer = nn.Conv2d(32, 48, kernel, stride, kernel // 2).requires_grad_(False)
+    lowered = copy.deepcopy(layer).to(torch.bfloat16, memory_format=torch.channels_last)
+    packed = PackedConvolution(lowered, (1, 32, side, side))
+    images = torch.rand(count, 32, side, side).contiguous(memory_format=torch.channels_last)
+    ours = respond(lambda x: packed(x).float(), images)
+    torch.testing.assert_close(ours, respond(layer, images), rtol=0.02, atol=0.02)
 
 
 @pytest.mark.parametrize("device", DEVICES)

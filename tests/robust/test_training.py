@@ -207,7 +207,7 @@ def test_each_way_of_saving_memory_saves_some(name):
 
 
 def test_checkpointing_that_timm_lacks_is_refused_before_any_worker_starts():
-    model = {"model.name": "dla34", "model.depth": None, "model.image_size": 32}
+    model = {"model.name": "selecsls42", "model.depth": None, "model.image_size": 32}
     with pytest.raises(ValueError, match="checkpoint_activations"):
         Materials.gather(small_space(model | {"train.checkpoint_activations": True}))
 

@@ -11,7 +11,7 @@ from study.search.policy import Policy
 from study.search.relay import Failure
 from study.search.sampling import propose
 from study.settings.schema import SearchSettings
-from study.store.folder import open_study
+from study.store.opening import open_study
 from study.store.trials import front
 from tests.helpers import curve, small_space, write_images
 

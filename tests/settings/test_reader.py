@@ -85,7 +85,10 @@ def test_ranges_are_typed_by_their_setting(read):
         ("train.loss=pgd", ["train.loss", "pgd", "trades"]),
         ("train.loss={low: at, high: trades}", ["choices"]),
         ("evaluate.epsilon={low: 0.1, high: 0.2}", ["evaluate.epsilon", "one value"]),
-        ("model={image_size: 30, patch_size: {choices: [5, 4]}}", ["30", "4 does not divide"]),
+        (
+            "model={image_size: 30, patch_size: {choices: [5, 4]}}",
+            ["30", "patch_size: 4."],
+        ),
         ("data.source=/no/such/folder", ["/no/such/folder"]),
         ("search.start=[{gamma: 1}]", ["gamma is not searched"]),
         ("search={workers_per_trial: 2, gpus_per_worker: 0.5}", ["share a GPU"]),

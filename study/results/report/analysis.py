@@ -5,7 +5,7 @@ import warnings
 
 import optuna
 
-from study.results.tables import brief
+from study.results.wording import brief
 from study.settings.ranges import Choices, Interval, Range
 from study.settings.space import Space, label
 from study.store.record import distributions

@@ -8,9 +8,9 @@ import jinja2
 
 from study.files import write_bytes
 from study.results import comparison
-from study.results.plan import NORMS, extra_data_note, radius
 from study.results.report import analysis, plots
-from study.results.tables import brief, param_labels, params_of, ranking, trial_row
+from study.results.tables import param_labels, params_of, ranking, trial_row
+from study.results.wording import brief, extra_data_note, threat
 from study.robust.epochs import robustness_collapse
 from study.settings.schema import BUILT_IN_SOURCES
 from study.store.folder import StudyFolder
@@ -46,7 +46,7 @@ def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
         "name": base.name,
         # A folder's path may name a person or a machine.
         "source": Path(base.data.source).name,
-        "threat": f"{NORMS[base.evaluate.norm]}, ε = {radius(base.evaluate.epsilon)}",
+        "threat": threat(base.evaluate.norm, base.evaluate.epsilon),
         "provenance": study.provenance,
         "states": {
             state: count

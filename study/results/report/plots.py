@@ -19,7 +19,7 @@ from matplotlib.ticker import (
     StrMethodFormatter,
 )
 
-from study.results.tables import brief
+from study.results.wording import brief
 from study.robust.epochs import Epoch
 from study.settings.ranges import Interval
 from study.settings.space import Space, label

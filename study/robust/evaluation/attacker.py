@@ -13,8 +13,9 @@ from study.robust.attacks import Model
 from study.robust.classifier import Classifier
 from study.robust.evaluation import memo
 from study.robust.evaluation.ensemble import run_attack
-from study.robust.fast_view import FastView, frozen_copy
+from study.robust.fast_view import FastView
 from study.robust.hardware import to_device, to_images, true_float32
+from study.robust.modules import frozen_copy
 from study.robust.threat import Ball
 
 EXAMPLES = 8

@@ -48,8 +48,13 @@ def run_attack(
 
     APGD also hands over its best point where `is_close(points, labels)` finds it a near miss.
     """
+
+    def logits(points: Tensor) -> Tensor:
+        # After a tie, Square asks about no images at all, which not every model can answer.
+        return model(points) if len(points) else points.new_zeros(0, classes)
+
     norm = {"linf": "Linf", "l2": "L2"}[ball.norm]
-    suite = AutoAttack(model, norm=norm, eps=ball.radius, seed=seed, device=images.device)
+    suite = AutoAttack(logits, norm=norm, eps=ball.radius, seed=seed, device=images.device)
     suite.fab.targeted = True
     suite.fab.n_target_classes = suite.apgd_targeted.n_target_classes = min(
         MOST_TARGETS, classes - 1

@@ -20,9 +20,9 @@ from study.robust.evaluation.attacker import Attack, Batch, Status, Verdict
 from study.robust.evaluation.ensemble import PRESETS, passes
 from study.robust.evaluation.ledger import Ledger
 from study.robust.evaluation.workers import OpenWorkers, Workers, local_workers
-from study.robust.fast_view import frozen_copy
 from study.robust.hardware import attack_batch_size, to_images
 from study.robust.model_folder import weights_hash
+from study.robust.modules import frozen_copy
 from study.robust.threat import Ball
 from study.settings.schema import EvaluateSettings
 
@@ -53,8 +53,8 @@ class Evaluation:
         self.classes = probe.shape[1]
         inputs = (PROGRESS_FORMAT, version("pyautoattack"), self.weights, self.split.fingerprint)
         threat = (self.settings.norm, self.radii, self.attacks, self.seed)
-        self.key = hashlib.sha256(repr(inputs + threat).encode()).hexdigest()[:24]
-        path = self.folder and self.folder / f"progress-{self.key}.npz"
+        key = hashlib.sha256(repr(inputs + threat).encode()).hexdigest()[:24]
+        path = self.folder and self.folder / f"progress-{key}.npz"
         self.ledger = Ledger(self.split.labels, self.radii, self.attacks, probe, path)
 
     @torch.no_grad()

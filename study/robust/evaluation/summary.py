@@ -61,14 +61,7 @@ def summarise(evaluation: Evaluation, classes: Sequence[str]) -> dict[str, Any]:
         "data_sha256": evaluation.split.fingerprint,
         "versions": {"study": study.__version__}
         | {name: version(name) for name in ("torch", "timm", "pyautoattack")},
-        "by_class": {
-            classes[label]: {
-                "images": int((labels == label).sum()),
-                "clean": float(clean[labels == label].mean()),
-                "robust": float(robust[labels == label].mean()),
-            }
-            for label in np.unique(labels)
-        },
+        "by_class": _by_class(classes, labels, clean, robust),
         "confusion": None
         if len(classes) > MOST_CLASSES_IN_A_MATRIX
         else {
@@ -115,6 +108,17 @@ def _adaptations(evaluation: Evaluation) -> list[str]:
         ),
     }
     return [text for text, applies in changes.items() if applies]
+
+
+def _by_class(
+    classes: Sequence[str], labels: np.ndarray, clean: np.ndarray, robust: np.ndarray
+) -> dict[str, dict[str, float]]:
+    counts = [np.bincount(labels, weights).tolist() for weights in (None, clean, robust)]
+    return {
+        name: {"images": images, "clean": right / images, "robust": standing / images}
+        for name, images, right, standing in zip(classes, *counts, strict=False)
+        if images
+    }
 
 
 def _confusion(labels: np.ndarray, predictions: np.ndarray, classes: int) -> list[list[int]]:

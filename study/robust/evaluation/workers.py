@@ -1,25 +1,22 @@
 """Where batches are attacked: in this process, or in one process for each core or GPU."""
 
 import multiprocessing
-import os
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from study.errors import StudyError
+from study.processes import process_pool
 from study.robust.evaluation.attacker import Attacker, Batch, Verdict
-from study.robust.fast_view import frozen_copy
 from study.robust.hardware import best_device, keep_freed_memory
+from study.robust.modules import frozen_copy
 
 
 @dataclass(frozen=True)
@@ -34,6 +31,11 @@ class Workers:
 
 OpenWorkers = Callable[[nn.Module, np.ndarray], AbstractContextManager[Workers]]
 """Takes the model, and a sample of images on which to check its fast view."""
+
+_KILLED = (
+    "An evaluation worker was killed, perhaps for lack of memory. Run the command again "
+    "to resume, with a smaller batch or fewer workers if it recurs."
+)
 
 _attacker: Attacker
 
@@ -52,25 +54,13 @@ def local_workers(
         yield _in_this_process(Attacker(model, sample, device))
         return
 
-    context = multiprocessing.get_context("spawn" if device.type == "cuda" else "fork")
-    ready = (
-        (frozen_copy(model).cpu(), sample)
-        if device.type == "cuda"
-        else Attacker(model, sample, device)
-    )
-    lifeline, parent_end = context.Pipe(duplex=False)
-    arguments = (ready, context.Value("i", 0), lifeline, parent_end)
-    pool = ProcessPoolExecutor(count, context, _start, arguments)
-    try:
+    if device.type == "cuda":
+        counter = multiprocessing.get_context("spawn").Value("i", 0)
+        method, start = "spawn", partial(_start_on_gpu, frozen_copy(model).cpu(), sample, counter)
+    else:
+        method, start = "fork", partial(_start, Attacker(model, sample, device))
+    with process_pool(count, method, _KILLED, start) as pool:
         yield Workers(lambda batch: pool.submit(_attack, batch), lambda: count, device)
-    except BrokenProcessPool:
-        raise StudyError(
-            "An evaluation worker was killed, perhaps for lack of memory. Run the command again "
-            "to resume, with a smaller batch or fewer workers if it recurs."
-        ) from None
-    finally:
-        parent_end.close()
-        pool.shutdown(cancel_futures=True)
 
 
 def _in_this_process(attacker: Attacker) -> Workers:
@@ -82,30 +72,19 @@ def _in_this_process(attacker: Attacker) -> Workers:
     return Workers(submit, lambda: 1, attacker.device)
 
 
-def _start(
-    ready: Attacker | tuple[nn.Module, np.ndarray], counter: Any, lifeline: Any, parent_end: Any
-) -> None:
+def _start(attacker: Attacker) -> None:
     global _attacker
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    parent_end.close()
-    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
     torch.set_num_threads(1)
     keep_freed_memory()
-    if isinstance(ready, Attacker):
-        _attacker = ready
-        return
+    _attacker = attacker
+
+
+def _start_on_gpu(model: nn.Module, sample: np.ndarray, counter: Any) -> None:
     with counter.get_lock():
         device = torch.device("cuda", counter.value)
         counter.value += 1
     torch.cuda.set_device(device)
-    _attacker = Attacker(*ready, device)
-
-
-def _exit_with_parent(lifeline: Any) -> None:
-    """The pipe ends when the parent closes it or dies, even by SIGKILL."""
-    lifeline.poll(None)
-    os._exit(0)
+    _start(Attacker(model, sample, device))
 
 
 def _attack(batch: Batch) -> list[Verdict]:
