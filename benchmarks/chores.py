@@ -1,24 +1,23 @@
 """What a user waits for outside training and AutoAttack."""
 
 import argparse
+import copy
 import os
+import resource
 import statistics
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
+import matplotlib
 from huggingface_hub.constants import HF_HOME
 
 from benchmarks import photos
 from benchmarks.measure import header, overrides, python, row, seconds
 from study.robust import hardware
 from study.robust.materials import Materials
+from study.robust.model_folder import read_card
 from study.robust.team import Team
-from study.robust.threat import Ball
-from study.robust.validation import validate
 from study.settings.reader import read_space
 from study.store.checkpoints import Checkpoints
 from tests.processes import epochs_recorded
@@ -26,6 +25,7 @@ from tests.results.test_report import made_up_study
 
 ONE_STEP_AN_EPOCH = {"data.train_limit": 32, "data.val_limit": 10}
 ONE_POINT = {"train": "{epochs: 1, gamma: 0, sigma: 0.01, epsilon: 0.1}"}
+ONE_TRIAL = {"train": "{gamma: 1e-5, sigma: 0.05, epsilon: 0.18}"}
 IMAGE_FOLDER = """
 import os, sys, torch, torchvision
 from torchvision.transforms import Compose, PILToTensor, Resize
@@ -45,6 +45,10 @@ def starting(scratch: Path) -> None:
     space = ("--space", "trh_gamma", *overrides(ONE_STEP_AN_EPOCH))
     train = ("study.train", *space, *overrides(ONE_POINT), "--output", scratch / "model")
     command("`study.train` of one step, start to end", "-m", *train)
+    run = python("-m", *train[:3], *overrides(ONE_TRIAL), *train[-2:], sample_seconds=2)
+    epoch = read_card(scratch / "model")["history"][-2]  # The last attacks training images too.
+    validation = epoch["seconds"] - epoch["training_seconds"]
+    row("Validating a trained ViT on 270 digits", f"{validation:.1f}", f"{run.peak_mib:,.0f}")
     run = ("study.run", *space, "--set", "train.epochs=1000", "--output", folder := scratch / "run")
     for title in ("`study.run`, to its first checkpoint", "The same, resumed"):
         before = epochs_recorded(folder)
@@ -79,20 +83,14 @@ def inside_training(title: str, name: str, changes: dict[str, object], scratch: 
     # A thread makes the next batch during the step, so the wait alone would hide its cost.
     making = statistics.median(seconds(lambda: trainer.batches.make(0, slice(None))) for _ in "abc")
 
-    store, view, val = Checkpoints(str(scratch)), trainer.updater.view, trainer.data.val
+    trainer.best_weights = copy.deepcopy(trainer.model.state_dict())  # As after any epoch.
+    store = Checkpoints(str(scratch))
     saving = statistics.median(seconds(lambda: store.save(0, trainer.state_dict())) for _ in "abc")
     loading = seconds(lambda: trainer.load_state_dict(store.load(0)))
-    view.refresh()
-    # As if the model were right about every image, since a wrong one is not attacked.
-    with torch.no_grad():
-        images = hardware.to_images(val.pixels[np.arange(len(val))], team.device)
-        val = replace(val, labels=view(images).argmax(1).cpu().numpy())
-    ball = Ball("linf", 1e-5)  # No image falls, which is the slowest case.
-    validation = seconds(lambda: validate(trainer.model.eval(), view, val, ball, team))
     row(
         *(title, f"{step:.3f}", f"{making / step:.1%}", f"{statistics.mean(waits[1:]) / step:.1%}"),
         *(f"{(scratch / 'trial-0.pt').stat().st_size / 2**20:.0f}", f"{saving:.2f}"),
-        *(f"{loading:.2f}", f"{len(val) / validation:,.0f}"),
+        *(f"{loading:.2f}", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f}"),
     )
 
 
@@ -104,8 +102,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
-        # The digests go to the scratch folder, and the weights stay where they are.
-        os.environ |= {"HF_HOME": HF_HOME, "XDG_CACHE_HOME": name}
+        # The digests go to the scratch folder, and the other caches stay where they are.
+        os.environ |= {"HF_HOME": HF_HOME, "MPLCONFIGDIR": matplotlib.get_cachedir()}
+        os.environ["XDG_CACHE_HOME"] = name
         header("Command", "Seconds", "Peak MiB")
         starting(scratch)
         for count in counts:
@@ -120,7 +119,7 @@ if __name__ == "__main__":
             "Checkpoint MiB",
             "Save, s",
             "Load, s",
-            "Validation, images/s",
+            "Peak MiB so far",
         )
         small = {"data.source": photos.write_splits(scratch / "small", 2000, (32, 32))}
         inside_training("`cifar10_cpu`", "cifar10_cpu", small, scratch)

@@ -90,7 +90,9 @@ def show(title: str, attack: str, runs: dict[str, tuple[Measured, float]]) -> No
 
 def compare_studies(scratch: Path) -> None:
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
-    ours = python("-m", "study.run", "--space", "trh_gamma", "--output", scratch, sample_seconds=5)
+    command = ("-m", "study.run", "--space", "trh_gamma")
+    python(*command, "--gather")  # Neither side pays for the download.
+    ours = python(*command, "--output", scratch, sample_seconds=5)
     result = json.loads((scratch / "summary.json").read_bytes())["best"]["evaluation"]
     print(ours.output)
     grid = python("-m", "benchmarks.end_to_end", "study", "--plain", scratch, sample_seconds=5)
@@ -104,6 +106,7 @@ def compare_on_cifar(cifar: str, scratch: Path) -> None:
         "study": (*ours, "--output"),
         "PGD-10": ("benchmarks.end_to_end", "cifar", "--cifar", cifar, "--plain"),
     }
+    python("-m", "study.run", "--space", "cifar10_cpu", "--data", cifar, "--gather")
     runs = {}
     for side, command in commands.items():
         run = python("-m", *command, scratch / side, sample_seconds=5)

@@ -5,44 +5,55 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from study.errors import StudyError
 
+Work = Callable[[Any], Any]
+
+_work: Work
+
 
 @contextmanager
 def process_pool(
-    count: int, method: str, when_killed: str, start: Callable[[], None] | None = None
-) -> Iterator[ProcessPoolExecutor]:
-    """Each process calls `start` first. `when_killed` is the error if one of them dies."""
+    count: int, method: str, prepare: Callable[[], Work], when_killed: str
+) -> Iterator[Callable[[Any], Future[Any]]]:
+    """Yields `submit(item)`. Each process calls `prepare` once, for what it does with an item."""
     context = multiprocessing.get_context(method)
     lifeline, parent_end = context.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(count, context, _start, (start, lifeline, parent_end))
+    pool = ProcessPoolExecutor(count, context, _start, (prepare, lifeline, parent_end))
     try:
-        yield pool
+        yield partial(pool.submit, _do)
     except BrokenProcessPool:
         raise StudyError(when_killed) from None
     except BaseException:
-        parent_end.close()  # Work under way is not waited for.
+        # Work under way is not waited for, and nor is the rest of a result that was cut short.
+        parent_end.close()
+        pool._result_queue._writer.close()  # type: ignore[attr-defined]
         raise
     finally:
         pool.shutdown(cancel_futures=True)
         parent_end.close()
 
 
-def _start(start: Callable[[], None] | None, lifeline: Any, parent_end: Any) -> None:
+def _start(prepare: Callable[[], Work], lifeline: Any, parent_end: Any) -> None:
+    global _work
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     parent_end.close()
     threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
-    if start:
-        start()
+    _work = prepare()
 
 
 def _exit_with_parent(lifeline: Any) -> None:
     """The pipe ends when the parent closes it or dies, even by SIGKILL."""
     lifeline.poll(None)
     os._exit(0)
+
+
+def _do(item: Any) -> Any:
+    return _work(item)

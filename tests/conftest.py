@@ -21,14 +21,6 @@ os.environ |= {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-# Test files run side by side, so neither may spin on a core, nor yield it to the other.
-os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "RAY_worker_niceness": "0"}
-
-
-def pytest_configure(config):
-    # A file's tests share their studies and clusters. In this order, the long files overlap.
-    if getattr(config.option, "numprocesses", None):
-        config.option.dist, config.option.loadscopereorder = "loadfile", False
 
 
 def pytest_runtest_setup(item):

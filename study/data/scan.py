@@ -1,11 +1,12 @@
 """Reads every image of a split once, which proves it readable and gives its digest."""
 
 import hashlib
+import math
+import mmap
 import multiprocessing
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -21,9 +22,7 @@ BYTES_AT_ONCE = 2 << 20
 # Fewer files than this are read before other processes or a cache could help.
 MANY_FILES = 2000
 SPOT_CHECKS = 32
-
-Part = tuple[np.ndarray | None, np.ndarray] | UnreadableImages
-"""The pixels if they are kept, and the digests."""
+_KILLED = "A process that read the images was killed, perhaps for lack of memory."
 
 
 def digests_of(pixels: np.ndarray) -> np.ndarray:
@@ -68,38 +67,35 @@ def _stamp(images: LazyImages) -> bytes | None:
 
 def _read(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, np.ndarray]:
     count, shape = len(images), (3, images.size, images.size)
-    step = max(16, min(BYTES_AT_ONCE // int(np.prod(shape)), count // (4 * usable_cores())))
-    chunks = [slice(start, start + step) for start in range(0, count, step)]
-    kept = np.empty((count if keep else 0, *shape), np.uint8)
-    digests, problems = np.empty(count, "<u8"), []
-    with _parts(images, keep, chunks) as parts:
-        for rows, part in zip(chunks, parts, strict=True):
-            if isinstance(part, UnreadableImages):
-                problems += part.problems
-                continue
-            pixels, digests[rows] = part
-            if pixels is not None:
-                kept[rows] = pixels
-    if problems:
+    step = max(16, min(BYTES_AT_ONCE // math.prod(shape), count // (4 * usable_cores())))
+    kept, digests = _shared((count if keep else 0, *shape), "u1"), _shared((count,), "<u8")
+
+    def fill(images: LazyImages, start: int) -> list[str]:
+        rows = np.arange(start, min(start + step, count))
+        try:
+            pixels = images[rows]
+        except UnreadableImages as error:
+            return error.problems
+        digests[rows] = digests_of(pixels)
+        if keep:
+            kept[rows] = pixels
+        return []
+
+    # Much of a file's time is Python's, so processes beat threads. Forking is safe only on Linux.
+    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    starts = range(0, count, step)
+    if can_fork and _are_many_files(images) and usable_cores() > 1:
+        work = partial(fill, replace(images, threaded=False))
+        with process_pool(usable_cores(), "fork", lambda: work, _KILLED) as submit:
+            found = [future.result() for future in list(map(submit, starts))]
+    else:
+        found = [fill(images, start) for start in starts]
+    if problems := [problem for some in found for problem in some]:
         raise UnreadableImages(problems)
     return kept if keep else images, digests
 
 
-@contextmanager
-def _parts(images: LazyImages, keep: bool, chunks: list[slice]) -> Iterator[Iterator[Part]]:
-    # Much of a file's time is Python's, so processes beat threads. Forking is safe only on Linux.
-    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    if not (can_fork and _are_many_files(images) and usable_cores() > 1):
-        yield map(partial(_part, keep), map(images.select, chunks))
-        return
-    killed = "A process that read the images was killed, perhaps for lack of memory."
-    with process_pool(usable_cores(), "fork", killed) as pool:
-        yield pool.map(partial(_part, keep), map(replace(images, threaded=False).select, chunks))
-
-
-def _part(keep: bool, images: LazyImages) -> Part:
-    try:
-        pixels = images[np.arange(len(images))]
-    except UnreadableImages as error:
-        return error
-    return pixels if keep else None, digests_of(pixels)
+def _shared(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """An array that forked processes can fill in."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, mmap.mmap(-1, max(1, size)))

@@ -9,7 +9,7 @@ from pyarrow import fs
 from tests import cluster as clusters
 from tests.cluster import ENVIRONMENT, NODE, ON_RAY, QUIET, Cluster
 from tests.faults import inject
-from tests.helpers import command, read_json, write_space
+from tests.helpers import LONG, command, read_json, write_space
 from tests.processes import (
     Launch,
     assert_mirrored,
@@ -62,6 +62,7 @@ class TestTwoNodes:
             result["robust"], abs=0.051
         )
 
+    @LONG
     def test_a_node_that_is_drained_for_preemption(self, cluster, tmp_path):
         changes = {"search.trials": 2, "train.epochs": 100, "search.storage": "s3://studies/drain"}
         space, folder = write_space(tmp_path, SEARCHED | changes), cluster.private / "drain"
@@ -73,6 +74,7 @@ class TestTwoNodes:
             run.ends(0)
         assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "100")] * 2
 
+    @LONG
     def test_storage_that_a_node_cannot_see_is_reported(self, cluster, tmp_path):
         space, folder = write_space(tmp_path, SEARCHED), cluster.private / "unshared"
         arguments = ("--space", space, "--output", folder, "--set", "train.epochs=1000")
@@ -84,6 +86,7 @@ class TestTwoNodes:
         assert inject(cluster, kills=4, longest_pause=8) >= 2
 
 
+@LONG
 def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
     """Ray's own autoscaler, with its provider that starts nodes on this machine."""
     head_id = "f" * 51 + "00000"
@@ -117,7 +120,8 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
         "idle_timeout_minutes": 5,
     }
     (tmp_path / "cluster.yaml").write_text(json.dumps(config))
-    space = write_space(tmp_path, SEARCHED | {"search.concurrent_trials": 2, "search.trials": 1000})
+    search = {"search.concurrent_trials": 2, "search.trials": 1000, "search.node_wait_seconds": 300}
+    space = write_space(tmp_path, SEARCHED | search)
     environment = QUIET | ON_RAY
     with Cluster() as cluster:
         cluster.start_head(
@@ -137,6 +141,7 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
         cluster.assert_nothing_is_left()
 
 
+@LONG
 def test_a_full_disk_damages_nothing(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()

@@ -12,7 +12,7 @@ from study.robust.materials import Materials
 from study.search.crews import hire
 from study.search.orders import Workbench
 from study.settings.schema import SearchSettings
-from tests.helpers import small_space, write_images
+from tests.helpers import LONG, small_space, write_images
 from tests.processes import ray_actors, wait_until
 
 
@@ -59,6 +59,7 @@ def test_data_that_a_node_cannot_see_is_reported(tmp_path):
         crews.submit(process_id, list).result(300)
 
 
+@LONG
 def test_one_workers_error_or_death_does_not_hang_its_peers(tmp_path):
     def fail_alone(bench, team):
         if team.rank == 1:

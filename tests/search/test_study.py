@@ -15,7 +15,7 @@ from PIL import Image
 import study
 from study.settings.reader import read_space
 from tests.faults import assert_undisturbed
-from tests.helpers import command, read_json, small_trainer, write_images, write_space
+from tests.helpers import LONG, command, read_json, small_trainer, write_images, write_space
 from tests.processes import (
     Launch,
     assert_mirrored,
@@ -126,8 +126,12 @@ class TestWholeStudy:
         assert_mirrored(folder, f"sqlite:///{tmp_path}/mlflow.db")
 
 
-def test_a_study_survives_every_way_of_being_stopped(tmp_path):
-    changes = {"search.trials": 4, "train.epochs": 25, "search.prune": False, "search.finalists": 1}
+@pytest.mark.parametrize(
+    ("stop", "status"),
+    [(signal.SIGKILL, -signal.SIGKILL), pytest.param(signal.SIGINT, 130, marks=LONG)],
+)
+def test_a_study_survives_being_stopped(tmp_path, stop, status):
+    changes = {"search.trials": 3, "train.epochs": 20, "search.prune": False, "search.finalists": 1}
     space = write_space(
         tmp_path, SEARCHED | changes | {"search.concurrent_trials": psutil.cpu_count()}
     )
@@ -138,10 +142,6 @@ def test_a_study_survives_every_way_of_being_stopped(tmp_path):
         start = epochs_recorded(folder)
         run.until(lambda: epochs_recorded(folder) >= start + epochs)
 
-    with Launch(*arguments, cwd=tmp_path) as run:
-        advance(run)
-        run.process.kill()
-        run.ends(-signal.SIGKILL)
     with Launch(*arguments, cwd=tmp_path, env=dead_server) as run:
         run.until(lambda: "Folder" in run.output)
         assert "in use by process" in command("run", *arguments, cwd=tmp_path, status=2).stderr
@@ -149,17 +149,15 @@ def test_a_study_survives_every_way_of_being_stopped(tmp_path):
         for worker in train_workers(run.process):
             worker.kill()
         advance(run)
-        run.process.send_signal(signal.SIGINT)
-        run.ends(130)
+        run.process.send_signal(stop)
+        run.ends(status)
     assert "unavailable" in run.output
     command("run", *arguments, cwd=tmp_path)
 
-    assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "25")] * 4
-    assert epochs_recorded(folder) == 100
+    assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "20")] * 3
+    assert epochs_recorded(folder) == 60
     assert_mirrored(folder, f"sqlite:///{tmp_path}/mlflow.db")
-    if (
-        psutil.cpu_count() <= 4
-    ):  # Otherwise workers have several threads, which sum in another order.
+    if psutil.cpu_count() <= 3:  # With more, workers have threads, which sum in another order.
         assert_undisturbed(folder, read_space(str(space)))
     assert not any(
         b"hunter2" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from study.processes import process_pool
+from study.processes import Work, process_pool
 from study.robust.evaluation.attacker import Attacker, Batch, Verdict
 from study.robust.hardware import best_device, keep_freed_memory
 from study.robust.modules import frozen_copy
@@ -37,8 +37,6 @@ _KILLED = (
     "to resume, with a smaller batch or fewer workers if it recurs."
 )
 
-_attacker: Attacker
-
 
 @contextmanager
 def local_workers(
@@ -56,11 +54,11 @@ def local_workers(
 
     if device.type == "cuda":
         counter = multiprocessing.get_context("spawn").Value("i", 0)
-        method, start = "spawn", partial(_start_on_gpu, frozen_copy(model).cpu(), sample, counter)
+        method, prepare = "spawn", partial(_prepare_gpu, frozen_copy(model).cpu(), sample, counter)
     else:
-        method, start = "fork", partial(_start, Attacker(model, sample, device))
-    with process_pool(count, method, _KILLED, start) as pool:
-        yield Workers(lambda batch: pool.submit(_attack, batch), lambda: count, device)
+        method, prepare = "fork", partial(_prepare, Attacker(model, sample, device))
+    with process_pool(count, method, prepare, _KILLED) as submit:
+        yield Workers(submit, lambda: count, device)
 
 
 def _in_this_process(attacker: Attacker) -> Workers:
@@ -72,20 +70,15 @@ def _in_this_process(attacker: Attacker) -> Workers:
     return Workers(submit, lambda: 1, attacker.device)
 
 
-def _start(attacker: Attacker) -> None:
-    global _attacker
+def _prepare(attacker: Attacker) -> Work:
     torch.set_num_threads(1)
     keep_freed_memory()
-    _attacker = attacker
+    return lambda batch: [attacker(batch)]
 
 
-def _start_on_gpu(model: nn.Module, sample: np.ndarray, counter: Any) -> None:
+def _prepare_gpu(model: nn.Module, sample: np.ndarray, counter: Any) -> Work:
     with counter.get_lock():
         device = torch.device("cuda", counter.value)
         counter.value += 1
     torch.cuda.set_device(device)
-    _start(Attacker(model, sample, device))
-
-
-def _attack(batch: Batch) -> list[Verdict]:
-    return [_attacker(batch)]
+    return _prepare(Attacker(model, sample, device))
