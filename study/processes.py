@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from study.errors import StudyError
@@ -27,7 +26,7 @@ def process_pool(
     lifeline, parent_end = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(count, context, _start, (prepare, lifeline, parent_end))
     try:
-        yield partial(pool.submit, _do)
+        yield lambda item: pool.submit(_do, item)
     except BrokenProcessPool:
         raise StudyError(when_killed) from None
     except BaseException:
