@@ -175,8 +175,10 @@ def matrix_rate() -> float:
 
 def compare(name: str, loss: str, sides: list[str], rounds: int, duration: float) -> None:
     results: dict[str, list[dict[str, float]]] = {side: [] for side in ["study", *sides]}
+    limit = 0.0
     for turn in range(rounds):
         for side in list(results)[:: -1 if turn % 2 else 1]:
+            limit = max(limit, matrix_rate())  # Often, since a busy host can halve it for a while.
             options = ("--only", side, "--work", name, "--loss", loss, "--seconds", duration)
             output = python("-m", "benchmarks.training", *options).output
             results[side].append(json.loads(output.splitlines()[-1]))
@@ -186,7 +188,7 @@ def compare(name: str, loss: str, sides: list[str], rounds: int, duration: float
         rates, peak = [run["rate"] for run in runs], max(run["mib"] for run in runs)
         row(side, spread(rates), spread(ratios), f"{peak:.0f}")
     if loss == "at":
-        rate, limit = statistics.median(run["rate"] for run in results["study"]), matrix_rate()
+        rate = statistics.median(run["rate"] for run in results["study"])
         share = rate * WORKS[name].flops() / limit
         print(f"\nThat is {share:.0%} of this device's {limit / 1e9:,.0f} GFLOP/s in bfloat16.")
 
