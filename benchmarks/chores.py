@@ -3,7 +3,6 @@
 import argparse
 import copy
 import os
-import resource
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -13,7 +12,7 @@ import matplotlib
 from huggingface_hub.constants import HF_HOME
 
 from benchmarks import photos
-from benchmarks.measure import header, overrides, python, row, seconds
+from benchmarks.measure import header, overrides, own_peak_bytes, python, row, seconds
 from study.robust import hardware
 from study.robust.materials import Materials
 from study.robust.model_folder import read_card
@@ -90,7 +89,7 @@ def inside_training(title: str, name: str, changes: dict[str, object], scratch: 
     row(
         *(title, f"{step:.3f}", f"{making / step:.1%}", f"{statistics.mean(waits[1:]) / step:.1%}"),
         *(f"{(scratch / 'trial-0.pt').stat().st_size / 2**20:.0f}", f"{saving:.2f}"),
-        *(f"{loading:.2f}", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f}"),
+        *(f"{loading:.2f}", f"{own_peak_bytes() / 2**20:,.0f}"),
     )
 
 

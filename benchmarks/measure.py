@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -60,6 +61,11 @@ def _memory(process: psutil.Process) -> int:
             with suppress(psutil.NoSuchProcess):
                 total += member.memory_full_info().pss
     return total
+
+
+def own_peak_bytes() -> int:
+    """Not from `getrusage`, whose figure starts at the parent's size."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def seconds(work: Callable[[], object]) -> float:

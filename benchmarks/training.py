@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import resource
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.measure import header, python, row, seconds, spread
+from benchmarks.measure import header, own_peak_bytes, python, row, seconds, spread
 from benchmarks.plain import descend, kl, pgd
 
 CLASSES, ATTACK_STEPS, EPSILON, TRADES_WEIGHT = 10, 10, 8 / 255, 6.0
@@ -160,7 +159,7 @@ def time_one_side(side: str, work: Work, loss: str, duration: float) -> None:
     times = [seconds(step)]
     while sum(times) < duration:
         times.append(seconds(step))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = own_peak_bytes()
     if DEVICE.type == "cuda":
         peak = torch.cuda.max_memory_allocated()
     print("\n" + json.dumps({"rate": len(images) * len(times) / sum(times), "mib": peak / 2**20}))
