@@ -1,4 +1,4 @@
-# One fixed recipe for CIFAR-10 in about half an hour on two cores with native bfloat16:
+# One fixed recipe for CIFAR-10 in about half an hour on two Zen 5 cores:
 #   python -m study.train --space cifar10_cpu --output model
 #   python -m study.evaluate model --limit 1000
 # The recipe is ours, not the paper's. docs/results.md has a full run of it, and how it was tuned.
