@@ -110,7 +110,7 @@ class LazyImages:
     def __len__(self) -> int:
         return len(self.originals)
 
-    def select(self, rows: np.ndarray | slice) -> "LazyImages":
+    def select(self, rows: np.ndarray) -> "LazyImages":
         return replace(self, originals=self.originals[rows])
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:

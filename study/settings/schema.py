@@ -114,7 +114,7 @@ class TrainSettings(Section):
     checkpoint_activations: bool = False
     """Compute each block's activations again in the backward pass, instead of keeping them."""
     compile: bool = False
-    """On a GPU, run the training attack's passes as compiled CUDA graphs."""
+    """On a GPU, run the training attack's passes as compiled CUDA graphs. Untested on a GPU."""
     optimizer: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
     """`adam` or `sgd`."""
     learning_rate: Positive = 5e-4
