@@ -13,12 +13,12 @@ from huggingface_hub.constants import HF_HOME
 
 from benchmarks import photos
 from benchmarks.measure import header, overrides, own_peak_bytes, python, row, seconds
-from study.robust import hardware
-from study.robust.materials import Materials
-from study.robust.model_folder import read_card
-from study.robust.team import Team
+from study.models import hardware
+from study.models.folder import read_card
 from study.settings.reader import read_space
 from study.store.checkpoints import Checkpoints
+from study.training.distributed import WorkerGroup
+from study.training.inputs import Inputs
 from tests.processes import epochs_recorded
 from tests.results.test_report import made_up_study
 
@@ -66,8 +66,8 @@ def scanning(folder: Path, count: int, shape: tuple[int, int], size: int) -> Non
 
 
 def inside_training(title: str, name: str, changes: dict[str, object], scratch: Path) -> None:
-    space, team = read_space(name, overrides(changes)[1::2]), Team(hardware.best_device())
-    trainer = Materials.gather(space).new_trainer(space.base, team)
+    space, group = read_space(name, overrides(changes)[1::2]), WorkerGroup(hardware.best_device())
+    trainer = Inputs.gather(space).new_trainer(space.base, group)
     load, waits = trainer.batches.load, []
 
     def timed_load(*arguments: object) -> object:

@@ -16,13 +16,13 @@ from benchmarks.autoattack import evaluate, reference_survivors
 from benchmarks.measure import Measured, header, overrides, python, row
 from study.data.batches import Batches
 from study.data.splits import Split
-from study.robust.classifier import Classifier
-from study.robust.hardware import best_device, to_device, to_images
-from study.robust.materials import Materials
-from study.robust.model_folder import save_model
-from study.robust.update import learning_rate_factor, warmup
+from study.models.classifier import Classifier
+from study.models.folder import save_model
+from study.models.hardware import best_device, to_device, to_images
 from study.settings.reader import read_space
 from study.settings.schema import Settings
+from study.training.inputs import Inputs
+from study.training.step import learning_rate_factor, warmup
 
 DEVICE = best_device()
 ONE_EPOCH = {"model.depth": 4, "train.epochs": 1, "train.batch_size": 64, "data.augment": "none"}
@@ -30,10 +30,10 @@ PLAIN_RECIPE = ONE_EPOCH | {"train.attack_steps": 10, "train.gamma": 0, "train.s
 OUR_RECIPE = ONE_EPOCH | {"train.attack_steps": 2}
 
 
-def plain_training(materials: Materials, settings: Settings) -> Classifier:
+def plain_training(inputs: Inputs, settings: Settings) -> Classifier:
     """PGD-AT with the same starting weights, batches, objective and schedules as `study`'s."""
-    model, train = materials.new_model(settings).to(DEVICE), settings.train
-    batches = Batches(materials.data(settings), settings)
+    model, train = inputs.new_model(settings).to(DEVICE), settings.train
+    batches = Batches(inputs.data(settings), settings)
     optimizer, steps = torch.optim.Adam(model.parameters()), train.epochs * len(batches)
     attacked = nn.Sequential(model, nn.LogSoftmax(1))
     for step in range(steps):
@@ -62,11 +62,11 @@ def tensors(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
 def plain_grid() -> float:
     """Each loop is validated once, with PGD-10. Returns the best one's AutoAttack accuracy."""
     space = read_space("trh_gamma")
-    materials, epsilon = Materials.gather(space), space.base.evaluate.epsilon
-    data, best, winner = materials.data(space.base), -1.0, None
+    inputs, epsilon = Inputs.gather(space), space.base.evaluate.epsilon
+    data, best, winner = inputs.data(space.base), -1.0, None
     images, labels = tensors(data.val)
     for values in itertools.product(*(options.grid(3) for options in space.ranges.values())):
-        model = plain_training(materials, space.at(dict(zip(space.ranges, values, strict=True))))
+        model = plain_training(inputs, space.at(dict(zip(space.ranges, values, strict=True))))
         points = plain.pgd(nn.Sequential(model, nn.LogSoftmax(1)), images, labels, epsilon, 10)
         if (score := (model(points).argmax(1) == labels).double().mean().item()) > best:
             best, winner = score, model
@@ -75,10 +75,8 @@ def plain_grid() -> float:
 
 def plain_cifar(cifar: str, output: Path) -> None:
     space = read_space("cifar10_cpu", overrides(PLAIN_RECIPE)[1::2], cifar)
-    materials = Materials.gather(space)
-    save_model(
-        plain_training(materials, space.base), output, space.base, materials.data(space.base)
-    )
+    inputs = Inputs.gather(space)
+    save_model(plain_training(inputs, space.base), output, space.base, inputs.data(space.base))
 
 
 def show(title: str, attack: str, runs: dict[str, tuple[Measured, float]]) -> None:

@@ -5,11 +5,11 @@ import statistics
 from functools import partial
 
 from benchmarks.measure import header, row, seconds, spread
-from study.robust import hardware
-from study.robust.materials import Materials
-from study.robust.team import Team
-from study.robust.timing import peak_tensor_bytes
+from study.models import hardware
 from study.settings.space import Space
+from study.training.distributed import WorkerGroup
+from study.training.inputs import Inputs
+from study.training.timing import peak_tensor_bytes
 
 VIT_TINY_AT_32_PIXELS = {
     "data.source": "digits",
@@ -30,10 +30,13 @@ METHODS = {
 
 
 def compare(shared: dict[str, object], rounds: int) -> None:
-    space, team = Space.from_flat(VIT_TINY_AT_32_PIXELS | shared), Team(hardware.best_device())
-    materials = Materials.gather(space)
-    makers = {n: partial(materials.new_trainer, space.at(own), team) for n, own in METHODS.items()}
-    peaks = {name: peak_tensor_bytes(make, team.device) / 2**20 for name, make in makers.items()}
+    space, group = (
+        Space.from_flat(VIT_TINY_AT_32_PIXELS | shared),
+        WorkerGroup(hardware.best_device()),
+    )
+    inputs = Inputs.gather(space)
+    makers = {n: partial(inputs.new_trainer, space.at(own), group) for n, own in METHODS.items()}
+    peaks = {name: peak_tensor_bytes(make, group.device) / 2**20 for name, make in makers.items()}
     trainers = {name: make() for name, make in makers.items()}
     times: dict[str, list[float]] = {name: [] for name in METHODS}
     for turn in range(rounds + 1):

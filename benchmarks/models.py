@@ -4,9 +4,9 @@ from pathlib import Path
 
 from benchmarks.measure import overrides, python
 from study.data.dataset import Dataset
-from study.robust.hardware import best_device, to_device, to_images
-from study.robust.model_folder import load_model, read_card
-from study.settings.schema import DataSettings
+from study.models.folder import load_model, read_card
+from study.models.hardware import best_device, to_device, to_images
+from study.settings.sections.data import DataSettings
 
 SIGMAS_AND_EPSILONS = [
     (0, 0.1),

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measure import header, overrides, row
-from study.store.record import Record
+from study.store.journal import Journal
 from tests.processes import train_workers
 
 SMALL_TRIALS = {
@@ -54,7 +54,7 @@ if __name__ == "__main__":
     count = parser.parse_args().trials
     with tempfile.TemporaryDirectory() as scratch:
         samples = watch(Path(scratch), count)
-        ended = sorted(Record(Path(scratch, "trials.journal")).trials, key=lambda t: t.ended)
+        ended = sorted(Journal(Path(scratch, "trials.journal")).trials, key=lambda t: t.ended)
     if sum(trial.state == "complete" for trial in ended) < count:
         raise SystemExit("Not every trial completed.")
     header("Trials", "Worker time a trial, s", "Of which overhead", "Worker MiB", "Checkpoints MiB")

@@ -11,12 +11,12 @@ from statistics import mean, stdev
 import torch
 
 from benchmarks.measure import header, overrides, python, row
-from study.robust.hardware import best_device, keep_freed_memory
-from study.robust.materials import Materials
-from study.robust.team import Team
+from study.models.hardware import best_device, keep_freed_memory
 from study.robust.threat import Ball
-from study.robust.validation import validate
 from study.settings.reader import read_space
+from study.training.distributed import WorkerGroup
+from study.training.inputs import Inputs
+from study.training.validation import validate
 
 SEARCHES: dict[str, dict[str, object]] = {
     "default": {},
@@ -44,15 +44,15 @@ def retrain(params: dict[str, float], seed: int) -> float:
     space = read_space(
         "trh_gamma", [f"seed={seed}", *(f"train.{k}={v}" for k, v in params.items())]
     )
-    materials, settings, team = Materials.gather(space), space.single(), Team(best_device())
-    trainer = materials.new_trainer(settings, team)
+    inputs, settings, group = Inputs.gather(space), space.single(), WorkerGroup(best_device())
+    trainer = inputs.new_trainer(settings, group)
     model, data = trainer.model, trainer.data
     while not trainer.finished:
         trainer.advance()
     model.load_state_dict(trainer.best_weights)
     trainer.updater.view.refresh()
     ball = Ball("linf", settings.evaluate.epsilon)
-    return 100 * validate(model, trainer.updater.view, data.test, ball, team)["val_robust_plain"]
+    return 100 * validate(model, trainer.updater.view, data.test, ball, group)["val_robust_plain"]
 
 
 if __name__ == "__main__":

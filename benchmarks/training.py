@@ -67,12 +67,12 @@ WORKS = {
 
 def ours(work: Work, loss: str, images: Tensor, labels: Tensor, compiled: bool = False) -> Step:
     # Imported here, so that the other sides' memory does not include them.
-    from study.robust import backbones, hardware
-    from study.robust.adaptation import adapt
-    from study.robust.classifier import Architecture
-    from study.robust.team import Team
-    from study.robust.update import Updater
+    from study.models import backbones, hardware
+    from study.models.adaptation import adapt
+    from study.models.classifier import Architecture
     from study.settings.validation import validate
+    from study.training.distributed import WorkerGroup
+    from study.training.step import Updater
 
     hardware.keep_freed_memory()
     classes = list(map(str, range(CLASSES)))
@@ -83,7 +83,7 @@ def ours(work: Work, loss: str, images: Tensor, labels: Tensor, compiled: bool =
         | {"train.loss": loss, "train.attack_steps": ATTACK_STEPS}
         | {"train.gamma": 1e-4, "train.sigma": 0.05, "train.compile": compiled}
     )
-    updater = Updater(model, settings, Team(DEVICE), steps=100)
+    updater = Updater(model, settings, WorkerGroup(DEVICE), steps=100)
     return lambda: updater.step(50, images, labels, len(images))
 
 

@@ -13,8 +13,8 @@ from scipy.stats import spearmanr
 from benchmarks import models
 from benchmarks.autoattack import reference_survivors
 from benchmarks.measure import header, row
+from study.models.fast.view import FastView
 from study.robust.attacks import pgd
-from study.robust.fast_view import FastView
 from study.robust.margin_attack import survives_margin_attack
 from study.robust.threat import Ball
 

@@ -7,12 +7,12 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `--help` and `--dry-run` do not wait for torch.
 _HOMES = {
-    "load_model": "study.robust.model_folder",
-    "evaluate_model": "study.robust.evaluation.tensors",
+    "load_model": "study.models.folder",
+    "evaluate_model": "study.evaluation.tensors",
     "run_study": "study.api",
     "load_trials": "study.api",
-    "classify": "study.robust.inference",
-    "export_onnx": "study.robust.onnx_export",
+    "classify": "study.models.inference",
+    "export_onnx": "study.models.onnx_export",
 }
 __all__ = ["classify", "evaluate_model", "export_onnx", "load_model", "load_trials", "run_study"]
 

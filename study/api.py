@@ -38,5 +38,5 @@ def run_study(
 def load_trials(folder: str | Path) -> pd.DataFrame:
     """The columns of trials.csv, with a row for every trial, those that are running too."""
     study = read_study(Path(folder))
-    rows = [trial_row(trial, study.space) for trial in study.record.trials]
+    rows = [trial_row(trial, study.space) for trial in study.journal.trials]
     return pd.DataFrame(rows, columns=trial_columns(study.space))

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import NoReturn
 
 from study.errors import InputError, StudyError, cause
-from study.files import file_name
+from study.files import check_writable, file_name
 from study.settings.reader import bundled_spaces
 from study.settings.reference import help_text
 from study.settings.space import Space
@@ -43,9 +43,7 @@ def space_parser(command: str, description: str) -> argparse.ArgumentParser:
 def output_folder(path: str | Path) -> Path:
     """Checked before the work that is to be saved there."""
     folder = Path(absolute(str(path)))
-    existing = next(parent for parent in (folder, *folder.parents) if parent.exists())
-    if not existing.is_dir():
-        raise InputError(f"--output: {existing} is a file, not a folder.")
+    check_writable(folder)
     return folder
 
 

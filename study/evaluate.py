@@ -9,7 +9,8 @@ from study.command import finish, output_folder
 from study.errors import InputError
 from study.imports import heavy_imports
 from study.settings.reader import check_source
-from study.settings.schema import DataSettings, EvaluateSettings, Norm, Preset
+from study.settings.sections.data import DataSettings
+from study.settings.sections.evaluate import EvaluateSettings, Norm, Preset
 from study.settings.validation import validate_as, validate_section
 from study.settings.values import AnyCase, Count, Number, Positive, Seed, check_radius
 
@@ -110,14 +111,14 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     # These bring in torch, which --help and bad arguments need not wait for.
     with heavy_imports():
         from study.data.dataset import Dataset
+        from study.evaluation.schedule import Evaluation
+        from study.evaluation.workers import local_workers
+        from study.models import hardware
+        from study.models.folder import load_model, read_card, unseen_part
+        from study.models.foreign import Preprocessing, foreign_model
         from study.results.console import say
         from study.results.evaluation_files import score, show_evaluation, write_evaluation
         from study.results.plan import describe_architecture
-        from study.robust import hardware
-        from study.robust.evaluation.schedule import Evaluation
-        from study.robust.evaluation.workers import local_workers
-        from study.robust.foreign_model import Preprocessing, foreign_model
-        from study.robust.model_folder import load_model, read_card, unseen_part
         from study.search import cluster_address
 
     hardware.keep_freed_memory()
@@ -145,7 +146,7 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
 
     workers = partial(local_workers, count=arguments.workers)
     if cluster_address():
-        from study.search.crews import cluster_workers
+        from study.cluster.pool import cluster_workers
 
         workers = partial(cluster_workers, count=arguments.workers, say=say)
     evaluation = Evaluation(model, split, settings, seed, output)

@@ -17,7 +17,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.output.is_dir():
         raise InputError(f"--output: {arguments.output} is a folder. Name a file.")
-    from study.robust.onnx_export import export_onnx  # It brings in torch.
+    from study.models.onnx_export import export_onnx  # It brings in torch.
 
     difference = export_onnx(arguments.model, arguments.output)
     print(f"Written to {arguments.output}. Its logits are within {difference:.1e} of the model's.")

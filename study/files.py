@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from study.errors import InputError, cause
+from study.errors import InputError, cause, some
 
 PARTIAL = ".partial"
 
@@ -42,6 +43,26 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         aside.unlink(missing_ok=True)
 
 
+def check_writable(folder: Path) -> None:
+    """Called before the work that is to be saved there. It leaves nothing behind."""
+    existing = next(parent for parent in (folder, *folder.parents) if parent.exists())
+    if not existing.is_dir():
+        raise InputError(f"--output: {existing} is a file, not a folder.")
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"--output: cannot write to {existing}: {error.strerror}.") from None
+
+
+def refuse_to_replace(paths: Iterable[Path]) -> None:
+    """Takes the files in a command's way that `study` did not write."""
+    if names := [str(path) for path in paths]:
+        raise InputError(
+            f"This would replace what study did not write: {some(names, 5)}. "
+            "Choose another --output, or move that away."
+        )
+
+
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with replacing(path) as file:
         file.write(content)
@@ -52,7 +73,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
-    """A JSON file whose `format` must be `version`, or None if there is no such file."""
+    """A JSON file whose `format` is `version` or an earlier one. None if there is no such file."""
     try:
         content = json.loads(path.read_bytes())
         found = content["format"]
@@ -60,6 +81,8 @@ def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
         return None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} ({cause(error)}).") from None
-    if found != version:
-        raise InputError(f"{path.parent} has format {found}, and this version reads {version}.")
+    if found not in range(1, version + 1):
+        raise InputError(
+            f"{path.parent} has format {found}, and this version reads up to {version}."
+        )
     return content

@@ -35,18 +35,18 @@ def main() -> None:
     elif arguments.gather:
         with heavy_imports():
             from study.results.plan import show_plan
-            from study.robust.materials import Materials
+            from study.training.inputs import Inputs
 
-        show_plan(space, Materials.gather(space))
+        show_plan(space, Inputs.gather(space))
     elif arguments.estimate:
         with heavy_imports():
-            from study.search.estimate import estimate
+            from study.pipeline.estimate import estimate
 
         estimate(space)
     else:
         output = study_folder(arguments.output, space)
         with heavy_imports():
-            from study.search.driver import run_study
+            from study.pipeline.driver import run_study
 
         run_study(space, output)
 

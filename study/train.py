@@ -25,22 +25,22 @@ def main() -> None:
 def _train(space: Space, output: Path) -> None:
     # These bring in torch, which --help and bad settings need not wait for.
     with heavy_imports():
-        from study.results.console import progress, say
+        from study.models import hardware
+        from study.models.folder import save_model
+        from study.results.console import progress_bar, say
         from study.results.plan import show_plan
-        from study.robust import hardware
-        from study.robust.epochs import robustness_collapse
-        from study.robust.materials import Materials
-        from study.robust.model_folder import save_model
-        from study.robust.team import Team
+        from study.training.distributed import WorkerGroup
+        from study.training.epochs import robustness_collapse
+        from study.training.inputs import Inputs
 
     hardware.keep_freed_memory()
-    settings, materials, device = space.base, Materials.gather(space), hardware.best_device()
+    settings, inputs, device = space.base, Inputs.gather(space), hardware.best_device()
     output.mkdir(parents=True, exist_ok=True)
-    show_plan(space, materials)
+    show_plan(space, inputs)
     say(f"Device      {hardware.describe(device)}")
-    trainer = materials.new_trainer(settings, Team(device))
+    trainer = inputs.new_trainer(settings, WorkerGroup(device))
     model, data = trainer.model, trainer.data
-    with progress("Training") as update:
+    with progress_bar("Training") as update:
         while not trainer.finished:
             note = f"epoch {len(trainer.history) + 1} of {settings.train.epochs}"
             trainer.advance(on_step=lambda step, note=note: update(step / trainer.steps, note))  # type: ignore[misc]

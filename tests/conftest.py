@@ -4,9 +4,9 @@ import pytest
 import torch
 from hypothesis import settings
 
-from study.robust import backbones
-from study.robust.adaptation import adapt
-from study.robust.classifier import Architecture
+from study.models import backbones
+from study.models.adaptation import adapt
+from study.models.classifier import Architecture
 from tests.helpers import PRETRAINED
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

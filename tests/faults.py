@@ -12,12 +12,12 @@ from contextlib import suppress
 import psutil
 import torch
 
-from study.robust.materials import Materials
-from study.robust.team import Team
 from study.settings.reader import read_space
-from study.store.record import Record
-from tests.cluster import ENVIRONMENT, Cluster
+from study.store.journal import Journal
+from study.training.distributed import WorkerGroup
+from study.training.inputs import Inputs
 from tests.helpers import CPU, write_space
+from tests.namespaces import ENVIRONMENT, Cluster
 from tests.processes import (
     Launch,
     answers,
@@ -41,11 +41,11 @@ SPACE = {
 
 def assert_undisturbed(folder, space):
     """Every trial has, bit for bit, the curve that it gets when it is trained alone."""
-    threads, materials = torch.get_num_threads(), Materials.gather(space)
+    threads, inputs = torch.get_num_threads(), Inputs.gather(space)
     torch.set_num_threads(1)
     try:
-        for trial in Record(folder / "trials.journal").trials:
-            trainer = materials.new_trainer(trial.settings(space), Team(CPU))
+        for trial in Journal(folder / "trials.journal").trials:
+            trainer = inputs.new_trainer(trial.settings(space), WorkerGroup(CPU))
             for epoch in trial.history:
                 trainer.advance()
                 for name in ("robust_loss", "weight_term", "trh", "val_robust"):
@@ -93,7 +93,7 @@ def inject(cluster, kills, seed=0, longest_pause=30):
     driver.until(lambda: len(rows(folder)) > ended)
     driver.process.terminate()
     driver.ends(128 + signal.SIGTERM)
-    begun = len(Record(folder / "trials.journal").trials)
+    begun = len(Journal(folder / "trials.journal").trials)
     wait_until(lambda: answers("127.0.0.1", 5000))
     launch(begun).ends(0)
 

@@ -11,11 +11,12 @@ import torch
 from PIL import Image
 
 from study.data.dataset import Dataset
-from study.robust.epochs import Epoch
-from study.robust.materials import Materials
-from study.robust.team import Team
-from study.settings.schema import DataSettings, nest
+from study.settings.schema import nest
+from study.settings.sections.data import DataSettings
 from study.settings.space import Space
+from study.training.distributed import WorkerGroup
+from study.training.epochs import Epoch
+from study.training.inputs import Inputs
 
 ROOT = Path(__file__).parents[1]
 PRETRAINED = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
@@ -53,9 +54,9 @@ def small_space(changes=None):
     return Space.from_flat(SMALL | (changes or {}))
 
 
-def small_trainer(changes=None, team=None):
+def small_trainer(changes=None, group=None):
     space = small_space(changes)
-    return Materials.gather(space).new_trainer(space.base, team or Team(CPU))
+    return Inputs.gather(space).new_trainer(space.base, group or WorkerGroup(CPU))
 
 
 def curve(robust, clean=0.9, seconds=1.0):

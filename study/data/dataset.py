@@ -17,7 +17,7 @@ from study.data.sources import SPLIT_NAMES, Listing, Source
 from study.data.splits import Split, Splits
 from study.data.table import open_table
 from study.errors import InputError, some
-from study.settings.schema import BUILT_IN_SOURCES, DataSettings
+from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
 
 MAX_CARVED = 5_000
 

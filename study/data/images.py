@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from study.errors import InputError, cause
-from study.settings.schema import Resize
+from study.settings.sections.data import Resize
 
 MAX_PIXELS = 80_000_000
 CROP_SHARE = 0.875

@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
     """Yields `update(share_done, note)`. In a log file, the bar is a line now and then."""
     bar = Progress(
         TextColumn(title, markup=False),

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from study.evaluation.autoattack import TITLES
+from study.evaluation.schedule import Evaluation
+from study.evaluation.summary import attacked_predictions, first_break, summarise
+from study.evaluation.workers import OpenWorkers
 from study.files import replacing, write_json
-from study.results.console import progress, say
+from study.models.folder import EXAMPLES, IMAGE_TABLE, RESULT
+from study.results.console import progress_bar, say
 from study.results.spreadsheet import write_csv
 from study.results.wording import extra_data_note, threat
-from study.robust.evaluation.ensemble import TITLES
-from study.robust.evaluation.schedule import Evaluation
-from study.robust.evaluation.summary import attacked_predictions, first_break, summarise
-from study.robust.evaluation.workers import OpenWorkers
-from study.robust.model_folder import EXAMPLES, IMAGE_TABLE, RESULT
 
 _COLUMNS = ("image", "label", "clean", "attacked", "robust", "broken_by", "broken_at")
 _TILE, _CAPTION, _GAP = 128, 16, 8
@@ -29,7 +29,7 @@ def score(
     data_facts: dict[str, Any] | None,
 ) -> dict[str, Any]:
     """Run it under a progress bar. `data_facts` are of the model's training, where known."""
-    with progress(f"{TITLES[evaluation.settings.preset]} on {subject}") as update:
+    with progress_bar(f"{TITLES[evaluation.settings.preset]} on {subject}") as update:
         evaluation.run(workers, update)
     extra = data_facts and data_facts["images"].get("extra", 0)
     return summarise(evaluation, classes) | {"extra_training_images": extra}
@@ -51,7 +51,7 @@ def _image_rows(evaluation: Evaluation, classes: Sequence[str]) -> Iterator[dict
         yield {
             "image": split.names[index],
             "label": classes[label],
-            "clean": classes[evaluation.ledger.clean[index]],
+            "clean": classes[evaluation.progress.clean[index]],
             "attacked": classes[attacked[index]],
             "robust": attacked[index] == label,
             "broken_by": broken_by,
@@ -63,7 +63,7 @@ def _draw_examples(path: Path, evaluation: Evaluation, classes: Sequence[str]) -
     """A column for each image: the original, the adversarial one, and their difference."""
     split, attacked = evaluation.split, attacked_predictions(evaluation)
     examples = {
-        i: p for i, p in evaluation.ledger.examples.items() if attacked[i] != split.labels[i]
+        i: p for i, p in evaluation.progress.examples.items() if attacked[i] != split.labels[i]
     }
     if not examples:
         path.unlink(missing_ok=True)

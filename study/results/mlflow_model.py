@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 
 import study
-from study.robust.model_folder import CARD, SEEN, WEIGHTS, load_model, read_card
+from study.models.folder import CARD, SEEN, WEIGHTS, load_model, read_card
 
 _NEEDED_TO_LOAD = ("numpy", "pillow", "pydantic", "safetensors", "timm", "torch")
 

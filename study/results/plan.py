@@ -6,13 +6,13 @@ import numpy as np
 
 from study.data.splits import Split, Splits
 from study.errors import some
+from study.models.classifier import Architecture
 from study.results.console import say
 from study.results.wording import NORMS, radius
-from study.robust.classifier import Architecture
-from study.robust.materials import Materials
 from study.settings.ranges import Choices
-from study.settings.schema import DataSettings
+from study.settings.sections.data import DataSettings
 from study.settings.space import Space
+from study.training.inputs import Inputs
 
 UNEVEN = 3
 
@@ -28,14 +28,14 @@ def describe_architecture(architecture: Architecture) -> str:
     return text
 
 
-def show_plan(space: Space, materials: Materials) -> None:
+def show_plan(space: Space, inputs: Inputs) -> None:
     base = space.base
-    _show_data(base.data, materials, materials.data(next(iter(space.variants.values())).base))
+    _show_data(base.data, inputs, inputs.data(next(iter(space.variants.values())).base))
     if limits := [f"{k}: {v:,}" for k, v in base.flat().items() if k.endswith("limit") and v]:
         say(f"Limits      {', '.join(limits)}")
     for model in space.models():
         weights = model.weights or ("pretrained" if model.pretrained else "random weights")
-        say(f"Model       {describe_architecture(materials.architecture(model))}, {weights}")
+        say(f"Model       {describe_architecture(inputs.architecture(model))}, {weights}")
     radii = "; ".join(dict.fromkeys(map(_training_radii, space.variants.values())))
     say(
         f"Threat      {NORMS[base.evaluate.norm]}, scored at ε = {radius(base.evaluate.epsilon)}, "
@@ -49,10 +49,10 @@ def _training_radii(space: Space) -> str:
     return joiner.join(map(radius, options.extremes if options else [space.base.train_epsilon]))
 
 
-def _show_data(settings: DataSettings, materials: Materials, data: Splits) -> None:
+def _show_data(settings: DataSettings, inputs: Inputs, data: Splits) -> None:
     say(f"Data        {settings.source}")
-    if materials.source_note:
-        say(f"            {materials.source_note}")
+    if inputs.source_note:
+        say(f"            {inputs.source_note}")
     say(
         f"Images      {len(data.train):,} training, {len(data.val):,} validation, "
         f"{len(data.test):,} test"
@@ -72,11 +72,11 @@ def _show_data(settings: DataSettings, materials: Materials, data: Splits) -> No
     for name, split in (("training", data.train), ("validation", data.val), ("test", data.test)):
         if absent := [data.classes[i] for i in np.flatnonzero(_class_sizes(split, data) == 0)]:
             say(f"            No {name} image is of: {some(absent, 10)}")
-    least, most = (pick(materials.sizes, key=math.prod) for pick in (min, max))
+    least, most = (pick(inputs.sizes, key=math.prod) for pick in (min, max))
     sizes = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (least, most)))
     how = "resized whole" if settings.resize == "whole" else "cropped to the centre"
     say(f"Sizes       {sizes}{' in a sample' * (least != most)}, {how}")
-    if skipped := materials.passed_over:
+    if skipped := inputs.passed_over:
         say(f"Passed over {len(skipped):,} (no class's image): {some(skipped, 3)}")
     for name, copies in data.duplicates.items():
         say(

@@ -10,16 +10,16 @@ from study.results.console import console, say
 from study.results.evaluation_files import show_evaluation
 from study.results.tables import param_labels, params_of, ranking
 from study.results.wording import brief, listed
-from study.robust.epochs import robustness_collapse
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
 from study.store.trials import Trial, front
+from study.training.epochs import robustness_collapse
 
 MOST_ROWS = 20
 
 
 def show_search_plan(folder: StudyFolder, grid_size: int) -> None:
-    search, trials = folder.space.base.search, folder.record.trials
+    search, trials = folder.space.base.search, folder.journal.trials
     arms, sampler = folder.space.arms, str(search.sampler)
     if sampler == "grid" and not arms:
         sampler = f"grid of {grid_size} points"
@@ -49,7 +49,7 @@ def show_trial(trial: Trial, space: Space) -> None:
 
 
 def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
-    best, trials = summary["best"], folder.record.trials
+    best, trials = summary["best"], folder.journal.trials
 
     ranked = ranking([trial for trial in trials if trial.state != "failed"], best["trial"])
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))

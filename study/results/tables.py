@@ -3,10 +3,10 @@
 from typing import Any
 
 from study.results.spreadsheet import write_csv
-from study.robust.epochs import robustness_collapse
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
+from study.training.epochs import robustness_collapse
 
 _ALWAYS_SHOWN = ("train.gamma", "train.epsilon", "train.sigma")
 _OF_BEST_EPOCH = ("val_clean", "val_robust", "trh")
@@ -45,7 +45,7 @@ def trial_columns(space: Space) -> list[str]:
 
 
 def write_trials(folder: StudyFolder) -> None:
-    ended = (trial for trial in folder.record.trials if trial.state != "running")
+    ended = (trial for trial in folder.journal.trials if trial.state != "running")
     rows = (trial_row(trial, folder.space) for trial in ended)
     write_csv(folder.path / "trials.csv", trial_columns(folder.space), rows)
 

@@ -1,1 +1,1 @@
-"""Models, attacks, the objective, the training loop and AutoAttack."""
+"""The mathematics: the objective, TrH, losses, attacks, the threat and the baselines."""

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from study.robust.attacks import Model
 from study.robust.baselines import second_moments, second_order_loss
-from study.robust.team import Team
 from study.robust.threat import Ball
 from study.robust.trh import cross_entropy_trh, trades_trh
-from study.settings.schema import TrainSettings
+from study.settings.sections.train import TrainSettings
+from study.training.distributed import WorkerGroup
 
 Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From images to the head's input and the logits."""
@@ -27,7 +27,7 @@ Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
 class RobustLoss(ABC):
     settings: TrainSettings
     bias: bool
-    team: Team
+    group: WorkerGroup
 
     @abstractmethod
     def start(self, shape: tuple[int, ...], ball: Ball, generator: torch.Generator) -> Tensor:
@@ -64,7 +64,7 @@ class RobustLoss(ABC):
         if not alpha:
             return entropy
         if moments is None:
-            moments = self.team.sum_on_device(second_moments(torch.stack(logits)))
+            moments = self.group.sum_on_device(second_moments(torch.stack(logits)))
         clean, attacked = map(second_order_loss, logits, (labels, labels), moments)
         return (1 - alpha) * entropy + alpha * (clean + attacked) / 2
 

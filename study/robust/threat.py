@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from study.settings.schema import Norm
+from study.settings.sections.evaluate import Norm
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import math
 import time
 from collections.abc import Callable
 
+from study.cluster.dispatcher import Failure
 from study.errors import StudyError
-from study.robust.epochs import Epoch
-from study.search.relay import Failure
 from study.search.sampling import grid_size, propose
 from study.settings.space import Point, Space
 from study.store.folder import StudyFolder
 from study.store.trials import State, Trial
+from study.training.epochs import Epoch
 
 # Divergence and lack of memory depend on the point, so they take more trials to be sure of.
 FAILURES_IN_A_ROW = {"error": 3, "memory": 5, "diverged": 6}
@@ -27,17 +27,17 @@ def most_trials(space: Space) -> int:
 
 class Policy:
     def __init__(self, folder: StudyFolder, on_change: Callable[[Trial], None]) -> None:
-        self.folder, self.record, self.space = folder, folder.record, folder.space
+        self.folder, self.journal, self.space = folder, folder.journal, folder.space
         self.search, self.on_change = self.space.base.search, on_change
         self.most_trials = most_trials(self.space)
-        self.adoptable = [trial for trial in self.record.trials if trial.state == "running"]
+        self.adoptable = [trial for trial in self.journal.trials if trial.state == "running"]
         self.shares: dict[int, float] = {}
         """How far each trial that runs in this launch has come."""
         self.failures: list[Failure] = []
         self._clock = time.monotonic()
 
     def is_out_of_time(self) -> bool:
-        trials = self.record.trials
+        trials = self.journal.trials
         complete = [trial.seconds for trial in trials if trial.state == "complete"]
         expected = sum(complete) / max(1, len(complete))
         return bool(trials) and self._spent() + expected > 3600 * (self.search.hours or math.inf)
@@ -52,7 +52,7 @@ class Policy:
         elif proposal := self._next_point():
             arm, point = proposal
             ranges = self.space.variants[arm].ranges
-            trial = self.record.begin(point, ranges, self.search.min_clean, arm)
+            trial = self.journal.begin(point, ranges, self.search.min_clean, arm)
         else:
             return None
         self.shares[trial.number] = len(trial.history) / trial.settings(self.space).train.epochs
@@ -61,7 +61,7 @@ class Policy:
 
     def _next_point(self) -> tuple[str, Point] | None:
         """Arms take turns. When time is up they finish the round, so all get as many trials."""
-        trials = {arm: self.record.of_arm(arm) for arm in self.space.variants}
+        trials = {arm: self.journal.of_arm(arm) for arm in self.space.variants}
         budget = self.search.trials
         if self.is_out_of_time():
             budget = min(budget, max(map(len, trials.values())))
@@ -73,14 +73,14 @@ class Policy:
 
     def progressed(self, number: int, history: list[Epoch], share: float) -> bool:
         """Record what a trial has saved. True if the trial is over."""
-        self.record.add_epochs(number, history)
+        self.journal.add_epochs(number, history)
         self.shares[number] = share
-        trial = self.record.trials[number]
+        trial = self.journal.trials[number]
         train = trial.settings(self.space).train
         # A trial is weak by design while ε warms up, so it first gets an epoch at its full radius.
         warm = len(history) >= train.epsilon_warmup * train.epochs + 1
         arm_number = list(self.space.variants).index(trial.arm)
-        behind = warm and self.record.report(number, history[-1], arm_number)
+        behind = warm and self.journal.report(number, history[-1], arm_number)
         if len(history) == train.epochs:
             self._end(number, "complete")
         elif behind and self.search.prune:
@@ -96,7 +96,7 @@ class Policy:
         self._end(number, "failed", failure.message)
         self.failures.append(failure)
         recent = self.failures[-FAILURES_IN_A_ROW[failure.kind] :]
-        ever_worked = any(trial.state == "complete" for trial in self.record.trials)
+        ever_worked = any(trial.state == "complete" for trial in self.journal.trials)
         if [f.kind for f in recent] == [failure.kind] * FAILURES_IN_A_ROW[failure.kind] and (
             failure.kind == "error" or not ever_worked
         ):
@@ -105,20 +105,20 @@ class Policy:
             )
 
     def share_done(self) -> float:
-        ended = sum(trial.state != "running" for trial in self.record.trials)
+        ended = sum(trial.state != "running" for trial in self.journal.trials)
         by_trials = (ended + sum(self.shares.values())) / max(self.most_trials, ended + 1e-9)
         return min(1.0, max(by_trials, self._spent() / (3600 * (self.search.hours or math.inf))))
 
     def _end(self, number: int, state: State, error: str | None = None) -> None:
         del self.shares[number]
-        trial = self.record.end(number, state, error)
+        trial = self.journal.end(number, state, error)
         self._tick()
         self.on_change(trial)
         self.folder.drop_spent_checkpoints()
 
     def _spent(self) -> float:
-        return self.record.seconds + time.monotonic() - self._clock
+        return self.journal.seconds + time.monotonic() - self._clock
 
     def _tick(self) -> None:
-        self.record.spend(time.monotonic() - self._clock)
+        self.journal.spend(time.monotonic() - self._clock)
         self._clock = time.monotonic()

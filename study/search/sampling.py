@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from study.settings.ranges import Choices, Interval
 from study.settings.space import Point, Space
-from study.store.record import distributions
+from study.store.journal import distributions
 from study.store.trials import Trial, merit
 
 RANDOM_DRAWS_FOR_A_NEW_POINT = 200

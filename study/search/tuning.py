@@ -7,11 +7,11 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
+from study.cluster.dispatcher import Failure, Outcome
+from study.cluster.pool import Crews, advanced
 from study.errors import StudyError, cause
-from study.search.crews import Crews, advanced
-from study.search.orders import Advance
 from study.search.policy import Policy
-from study.search.relay import Failure, Outcome
+from study.search.tasks import Advance
 from study.search.trainable import RelayedTrial
 
 

@@ -8,7 +8,8 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from study.errors import InputError, cause, nearest, redact
-from study.settings.schema import BUILT_IN_SOURCES, SECTIONS, DataSettings
+from study.settings.schema import SECTIONS
+from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
 from study.settings.space import Space
 from study.settings.validation import check_known, quote
 

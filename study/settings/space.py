@@ -8,7 +8,8 @@ from typing import Any
 
 from study.errors import InputError, nearest
 from study.settings.ranges import Range, read_range, written_values
-from study.settings.schema import ModelSettings, Settings, flatten, nest
+from study.settings.schema import Settings, flatten, nest
+from study.settings.sections.model import ModelSettings
 from study.settings.validation import check_known, quote, validate, validate_as
 
 Point = dict[str, Any]

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from study.errors import InputError, nearest, redact
-from study.settings.schema import FIELDS, SECTIONS, Section, Settings, nest
+from study.settings.declaration import Section
+from study.settings.schema import FIELDS, SECTIONS, Settings, nest
 
 S = TypeVar("S", bound=Section)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from study.errors import InputError
 from study.files import read_versioned
-from study.settings.schema import flatten
 from study.settings.space import Space
+from study.settings.stored import as_they_ran
 from study.store.checkpoints import Checkpoints
-from study.store.record import Record
+from study.store.journal import Journal
 from study.store.trials import Trial, finalists, front
 
 FORMAT = 1
@@ -22,7 +22,7 @@ class StudyFolder:
     path: Path
     id: str
     space: Space
-    record: Record
+    journal: Journal
     checkpoints: Checkpoints
     provenance: dict[str, Any]
     """The `versions` of the last launch, and the facts of its `data`."""
@@ -32,14 +32,14 @@ class StudyFolder:
 
     def finalists(self, arm: str = "") -> list[Trial]:
         search, saved = self.space.base.search, self.checkpoints.trials()
-        trials = [trial for trial in self.record.of_arm(arm) if trial.number in saved]
+        trials = [trial for trial in self.journal.of_arm(arm) if trial.number in saved]
         return finalists(trials, search.finalists, search.min_clean)
 
     def drop_spent_checkpoints(self) -> None:
         """Keep what can be resumed or can win, under this `min_clean` or a later one."""
-        useful = [trial for trial in self.record.trials if trial.state == "running"]
+        useful = [trial for trial in self.journal.trials if trial.state == "running"]
         for arm in self.space.variants:
-            useful += self.finalists(arm) + front(self.record.of_arm(arm))
+            useful += self.finalists(arm) + front(self.journal.of_arm(arm))
         self.checkpoints.keep_only({trial.number for trial in useful})
 
 
@@ -52,8 +52,11 @@ def read_study(path: Path) -> StudyFolder:
     with tempfile.TemporaryDirectory() as scratch:
         if (path / "trials.journal").exists():
             shutil.copyfile(path / "trials.journal", Path(scratch, "trials.journal"))
-        record = Record(Path(scratch, "trials.journal"))
-    space, checkpoints = Space.from_flat(flatten(manifest["space"])), checkpoints_of(path, manifest)
+        record = Journal(Path(scratch, "trials.journal"))
+    space, checkpoints = (
+        Space.from_flat(as_they_ran(manifest["space"])),
+        checkpoints_of(path, manifest),
+    )
     return StudyFolder(path, manifest["id"], space, record, checkpoints, manifest["provenance"])
 
 

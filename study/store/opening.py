@@ -11,13 +11,13 @@ from typing import Any
 import study
 from study.errors import InputError
 from study.files import PARTIAL, write_json
-from study.robust.materials import Materials
-from study.robust.model_folder import weights_hash
+from study.models.folder import weights_hash
 from study.settings.schema import SAME_RESULT
 from study.settings.space import Space
 from study.store.folder import FORMAT, StudyFolder, checkpoints_of, read_manifest
+from study.store.journal import Journal
 from study.store.lock import exclusive
-from study.store.record import Record
+from study.training.inputs import Inputs
 
 _LIBRARIES = ("torch", "timm", "pyautoattack", "ray", "optuna", "mlflow")
 _OWN_FOLDERS = (".", "best", "evaluation", "rescoring", "ordinary", "comparison/*/*")
@@ -54,12 +54,12 @@ def claim(path: Path, say: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
-def open_study(path: Path, space: Space, materials: Materials) -> StudyFolder:
+def open_study(path: Path, space: Space, inputs: Inputs) -> StudyFolder:
     """Start a study in a claimed folder, or go on with the one that it holds."""
-    identity, journal = _identity(space, materials), path / "trials.journal"
+    identity, journal = _identity(space, inputs), path / "trials.journal"
     manifest = read_manifest(path / "study.json")
     if manifest and (changes := _changes(manifest["identity"], identity)):
-        if any(trial.history and trial.state != "failed" for trial in Record(journal).trials):
+        if any(trial.history and trial.state != "failed" for trial in Journal(journal).trials):
             raise InputError(
                 f"{path} holds trials that could not be compared with new ones, since this "
                 f"changed:\n  {changes}\nUndo that to resume, or choose another --output."
@@ -70,7 +70,7 @@ def open_study(path: Path, space: Space, materials: Materials) -> StudyFolder:
         manifest = None
     study_id = manifest["id"] if manifest else uuid.uuid4().hex[:16]
     manifest = {"format": FORMAT, "id": study_id, "identity": identity, "space": space.resolved()}
-    data = materials.data(next(iter(space.variants.values())).base)
+    data = inputs.data(next(iter(space.variants.values())).base)
     manifest["provenance"] = provenance = {
         "versions": {"study": study.__version__} | {name: version(name) for name in _LIBRARIES},
         "data": data.facts(),
@@ -81,7 +81,7 @@ def open_study(path: Path, space: Space, materials: Materials) -> StudyFolder:
     for folder in _OWN_FOLDERS:
         for leftover in path.glob(f"{folder}/*.????????{PARTIAL}"):
             leftover.unlink()
-    return StudyFolder(path, study_id, space, Record(journal), checkpoints, provenance)
+    return StudyFolder(path, study_id, space, Journal(journal), checkpoints, provenance)
 
 
 def _comparable_settings(space: Space) -> dict[str, Any]:
@@ -95,21 +95,21 @@ def _comparable_settings(space: Space) -> dict[str, Any]:
     return settings
 
 
-def _identity(space: Space, materials: Materials) -> dict[str, Any]:
+def _identity(space: Space, inputs: Inputs) -> dict[str, Any]:
     """All that a trial's score depends on, apart from its own point."""
     identity = _comparable_settings(space) | {"arms": list(space.arms)}
     for name, arm in space.arms.items():
         own = _comparable_settings(arm).items()
         identity |= {f"arms.{name}.{k}": v for k, v in own if k in space.base.arms[name]}
-    splits = [materials.splits[size] for size in sorted(materials.splits)]
+    splits = [inputs.splits[size] for size in sorted(inputs.splits)]
     identity |= {
-        "data (the classes)": materials.classes,
+        "data (the classes)": inputs.classes,
         "data (hash of the training images)": [s.train.fingerprint[:16] for s in splits],
         "data (hash of the validation images)": [s.val.fingerprint[:16] for s in splits],
         "data (hash of the extra images)": [s.extra.fingerprint[:16] for s in splits if s.extra],
         "model (hash of the starting weights)": [
             weights_hash(net, without=net.get_classifier())[:16]
-            for (_, pretrained, file), net in materials.backbones.items()
+            for (_, pretrained, file), net in inputs.backbones.items()
             if pretrained or file
         ],
     }

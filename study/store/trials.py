@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from study.robust.epochs import Epoch, best_epoch
 from study.settings.schema import Settings
 from study.settings.space import Point, Space
+from study.training.epochs import Epoch, best_epoch
 
 State = Literal["running", "complete", "pruned", "failed"]
 

@@ -16,9 +16,9 @@ from PIL import Image
 from torchvision import datasets
 
 from study.errors import InputError
-from study.robust.materials import Materials
-from study.robust.team import Team
 from study.settings.reader import bundled_spaces, read_space
+from study.training.distributed import WorkerGroup
+from study.training.inputs import Inputs
 from tests.helpers import CPU, LONG, command, load_splits, write_space
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -122,9 +122,9 @@ def test_a_bundled_space_takes_steps_with_its_real_model(tmp_path, monkeypatch, 
     elif source != "digits":
         data = str(write_photos(tmp_path))
     space = read_space(name, changes, data)
-    materials = Materials.gather(space)
+    inputs = Inputs.gather(space)
     for variant in space.variants.values():
-        trainer = materials.new_trainer(variant.base, Team(CPU))
+        trainer = inputs.new_trainer(variant.base, WorkerGroup(CPU))
         before = trainer.model.head.weight.clone()
         assert all(trainer.take_step().isfinite().all() for _ in range(3))
         assert (trainer.model.head.weight != before).any()

@@ -11,7 +11,7 @@ from study.data.dataset import Dataset
 from study.data.images import LazyImages
 from study.data.sampling import stratified
 from study.errors import InputError
-from study.settings.schema import DataSettings
+from study.settings.sections.data import DataSettings
 from tests.helpers import load_splits as load
 from tests.helpers import write_images
 

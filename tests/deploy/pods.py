@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import urlopen
 
-from tests.cluster import HEAD, NODE, QUIET, S3
 from tests.deploy.manifests import of_kind, pod_templates
 from tests.helpers import ROOT
+from tests.namespaces import HEAD, NODE, QUIET, S3
 from tests.processes import wait_until
 
 DASHBOARD = f"http://{HEAD}:8265"

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.cluster import namespace
 from tests.helpers import LONG, ROOT, read_json, write_space
+from tests.namespaces import namespace
 
 pytestmark = [LONG, pytest.mark.skipif(not shutil.which("buildah"), reason="needs buildah")]
 

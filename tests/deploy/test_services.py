@@ -7,11 +7,11 @@ from urllib.request import Request, urlopen
 import pytest
 from pyarrow import fs
 
-from tests import cluster as clusters
-from tests.cluster import NODE, Cluster
+from tests import namespaces as clusters
 from tests.deploy.manifests import NEEDS_KUBECTL, edited_overlay, render
 from tests.deploy.pods import DASHBOARD, Pods
 from tests.helpers import LONG, PRETRAINED, command, write_images, write_space
+from tests.namespaces import NODE, Cluster
 from tests.processes import assert_mirrored, rows
 
 pytestmark = [

@@ -9,10 +9,10 @@ import pytest
 
 from study.results.report.analysis import edge_notes, importances
 from study.results.report.page import write_report
-from study.robust.materials import Materials
 from study.store.folder import read_study
 from study.store.opening import open_study
 from study.store.trials import Trial
+from study.training.inputs import Inputs
 from tests.browser import NEEDS_CHROMIUM, open_report
 from tests.helpers import command, curve, small_space
 
@@ -27,15 +27,17 @@ def made_up_study(path, trials):
     """Only gamma matters, and the more the better. The last trial is still running."""
     space, chance = small_space(RANGES | {"name": "<script>alert(1)</script>"}), random.Random(0)
     path.mkdir(exist_ok=True)
-    study = open_study(path, space, Materials.gather(space))
+    study = open_study(path, space, Inputs.gather(space))
     for number in range(trials):
         point = {"train.gamma": 10 ** chance.uniform(-6, -2), "train.sigma": chance.uniform(0, 0.1)}
-        study.record.begin(point | {"train.loss": chance.choice(["at", "trades"])}, space.ranges, 0)
+        study.journal.begin(
+            point | {"train.loss": chance.choice(["at", "trades"])}, space.ranges, 0
+        )
         score = 0.9 + math.log10(point["train.gamma"]) / 10
-        study.record.add_epochs(number, curve([score / 2, score], chance.uniform(0.8, 1)))
+        study.journal.add_epochs(number, curve([score / 2, score], chance.uniform(0.8, 1)))
         if number < trials - 1:
             state = chance.choice(["complete"] * 6 + ["pruned"] * 3 + ["failed"])
-            study.record.end(number, state, "<b>NaN</b>" if state == "failed" else None)
+            study.journal.end(number, state, "<b>NaN</b>" if state == "failed" else None)
     return study
 
 
@@ -69,7 +71,7 @@ def test_the_command_leaves_a_running_study_alone(tmp_path):
 
 def test_the_setting_that_matters_is_the_most_important(tmp_path):
     study = made_up_study(tmp_path, 40)
-    shares = importances(study.space, study.record.trials)
+    shares = importances(study.space, study.journal.trials)
     assert max(shares, key=shares.get) == "gamma"
 
 

@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 
 from study.robust.baselines import second_moments, second_order_loss
-from study.robust.team import Team
-from study.robust.update import Updater
+from study.training.distributed import WorkerGroup
+from study.training.step import Updater
 from tests.helpers import CPU, small_space, small_trainer
-from tests.robust.test_training import ONE_PLAIN_STEP
+from tests.training.test_training import ONE_PLAIN_STEP
 
 
 def s2o(logits, labels):
@@ -29,7 +29,7 @@ def test_awp_takes_the_gradient_at_perturbed_weights(vit):
     settings = small_space(ONE_PLAIN_STEP | {"train.epsilon": 0, "train.awp": 0.01}).base
     images, labels = torch.rand(4, 3, 16, 16), torch.arange(4)
     before, moved = copy.deepcopy(vit), copy.deepcopy(vit)
-    Updater(vit, settings, Team(CPU), 10, torch.float32).step(0, images, labels, 4)
+    Updater(vit, settings, WorkerGroup(CPU), 10, torch.float32).step(0, images, labels, 4)
 
     def gradients():
         return torch.autograd.grad(F.cross_entropy(moved(images), labels), moved.parameters())
@@ -60,7 +60,7 @@ def test_s2o_takes_its_share_of_the_cross_entropy(vit, loss):
 
     def value(alpha):
         settings = small_space({"train.loss": loss, "train.s2o": alpha}).base
-        updater = Updater(vit, settings, Team(CPU), 10, torch.float32)
+        updater = Updater(vit, settings, WorkerGroup(CPU), 10, torch.float32)
         return updater.loss.terms(updater.forward, images, attacked, labels)[0]
 
     entropy = F.cross_entropy(vit(attacked if loss == "at" else images), labels, reduction="none")

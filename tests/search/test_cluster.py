@@ -6,10 +6,10 @@ import subprocess
 import pytest
 from pyarrow import fs
 
-from tests import cluster as clusters
-from tests.cluster import ENVIRONMENT, NODE, ON_RAY, QUIET, Cluster
+from tests import namespaces as clusters
 from tests.faults import inject
 from tests.helpers import LONG, command, read_json, write_space
+from tests.namespaces import ENVIRONMENT, NODE, ON_RAY, QUIET, Cluster
 from tests.processes import (
     Launch,
     assert_mirrored,

@@ -4,15 +4,15 @@ import math
 
 import pytest
 
+from study.cluster.dispatcher import Failure
+from study.cluster.layout import plan_layout
 from study.errors import InputError, StudyError
-from study.robust.materials import Materials
-from study.search.layout import plan_layout
 from study.search.policy import Policy
-from study.search.relay import Failure
 from study.search.sampling import propose
-from study.settings.schema import SearchSettings
+from study.settings.sections.search import SearchSettings
 from study.store.opening import open_study
 from study.store.trials import front
+from study.training.inputs import Inputs
 from tests.helpers import curve, small_space, write_images
 
 GAMMA = {"train.gamma": {"low": 1e-6, "high": 1e-2, "log": True}}
@@ -22,9 +22,7 @@ GAMMA = {"train.gamma": {"low": 1e-6, "high": 1e-2, "log": True}}
 def launch(tmp_path):
     def launch(changes=None):
         space = small_space(GAMMA | (changes or {}))
-        return Policy(
-            open_study(tmp_path / "study", space, Materials.gather(space)), lambda t: None
-        )
+        return Policy(open_study(tmp_path / "study", space, Inputs.gather(space)), lambda t: None)
 
     return launch
 
@@ -35,7 +33,7 @@ def play(policy, history_of):
     history = history_of(trial.point) if callable(history_of) else history_of
     policy.folder.checkpoints.save(trial.number, {})
     next(n for n in range(1, 99) if policy.progressed(trial.number, history[:n], 0))
-    return policy.record.trials[trial.number]
+    return policy.journal.trials[trial.number]
 
 
 def test_a_poor_trial_is_pruned_but_not_while_epsilon_warms_up(launch):
@@ -55,7 +53,7 @@ def test_a_relaunch_adopts_running_trials_and_then_proposes_new_points(launch):
     second = launch()
     adopted, new = second.next_trial(), second.next_trial()
     assert (adopted.number, adopted.point, len(adopted.history)) == (1, running.point, 1)
-    assert new.point not in [trial.point for trial in first.record.trials]
+    assert new.point not in [trial.point for trial in first.journal.trials]
 
 
 def test_tpe_homes_in_and_keeps_away_from_failures(launch):
@@ -68,7 +66,7 @@ def test_tpe_homes_in_and_keeps_away_from_failures(launch):
         else:
             score = 1 - abs(math.log10(trial.point["train.gamma"]) + 3) / 4
             policy.progressed(trial.number, curve([score] * 3), 1)
-    late = policy.record.trials[15:]
+    late = policy.journal.trials[15:]
     assert sum(trial.state == "failed" for trial in late) <= 4
     assert sum(2e-4 < trial.point["train.gamma"] < 5e-3 for trial in late) >= 10
 
@@ -93,7 +91,7 @@ def test_no_point_is_paid_for_twice(launch, sampler):
 def test_no_trial_starts_that_would_overrun_the_time_budget(launch):
     policy = launch({"search.hours": 1})
     play(policy, curve([0.5] * 3, seconds=400))
-    policy.record.spend(2500)
+    policy.journal.spend(2500)
     assert launch({"search.hours": 1}).next_trial() is None
     assert launch({"search.hours": 1.1}).next_trial()
 
@@ -103,7 +101,7 @@ def test_an_error_in_every_trial_stops_the_study(launch):
     with pytest.raises(StudyError, match=r"3 trials in a row.*no such kernel"):
         while trial := policy.next_trial():
             policy.failed(trial.number, Failure("error", "no such kernel"))
-    assert not launch({"train.batch_size": 8}).record.trials
+    assert not launch({"train.batch_size": 8}).journal.trials
 
 
 def test_only_checkpoints_that_can_resume_or_win_are_kept(launch):
@@ -112,7 +110,7 @@ def test_only_checkpoints_that_can_resume_or_win_are_kept(launch):
     for number in range(1, 21):
         play(policy, curve([0.2 + number / 100] * 3))
     assert policy.folder.checkpoints.trials() == {0, 18, 19, 20}
-    assert [trial.number for trial in front(policy.record.trials)] == [20, 0]
+    assert [trial.number for trial in front(policy.journal.trials)] == [20, 0]
     assert [trial.number for trial in launch({"search.min_clean": 0.95}).folder.finalists()] == [0]
 
 
@@ -137,7 +135,7 @@ def test_data_is_compared_by_its_contents(launch, tmp_path):
     images = write_images(tmp_path / "here", {"a": 9, "b": 9})
     play(launch({"data.source": str(images)}), curve([0.5] * 3))
     images = images.rename(tmp_path / "there")
-    assert launch({"data.source": str(images)}).record.trials
+    assert launch({"data.source": str(images)}).journal.trials
     (images / "a/0.png").write_bytes((images / "b/0.png").read_bytes())
     write_images(images, {"b": 9, "a": 9})
     with pytest.raises(InputError, match="training images"):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from study.errors import InputError, StudyError
 from study.settings.ranges import Interval
 from study.store.checkpoints import Checkpoints
+from study.store.journal import Journal
 from study.store.lock import exclusive
-from study.store.record import Record
 from tests.search.test_policy import curve
 
 RANGES = {"train.gamma": Interval(0.0, 1.0)}
@@ -21,7 +21,7 @@ RANGES = {"train.gamma": Interval(0.0, 1.0)}
 @given(st.floats(0, 1))
 def test_a_journal_cut_at_any_byte_opens_and_goes_on(tmp_path_factory, share):
     path = tmp_path_factory.mktemp("cut") / "journal"
-    record = Record(path)
+    record = Journal(path)
     for number in range(2):
         record.begin({"train.gamma": number / 2}, RANGES, 0)
         record.add_epochs(number, curve([0.1, 0.2]))
@@ -29,12 +29,12 @@ def test_a_journal_cut_at_any_byte_opens_and_goes_on(tmp_path_factory, share):
     whole = path.read_bytes()
     path.write_bytes(whole[: round(share * len(whole))])
 
-    reopened = Record(path)
+    reopened = Journal(path)
     for trial, original in zip(reopened.trials, record.trials, strict=False):
         assert trial.point == original.point
         assert trial.state == "running" or trial == original
     reopened.begin({"train.gamma": 1.0}, RANGES, 0)
-    assert Record(path).trials == reopened.trials
+    assert Journal(path).trials == reopened.trials
 
 
 def test_a_write_that_fails_keeps_the_last_checkpoint(tmp_path):

@@ -8,7 +8,7 @@ import optuna
 from study.results.wording import brief
 from study.settings.ranges import Choices, Interval, Range
 from study.settings.space import Space, label
-from study.store.record import distributions
+from study.store.journal import distributions
 from study.store.trials import Trial, merit
 
 FEWEST_TRIALS_FOR_IMPORTANCE = 6

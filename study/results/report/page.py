@@ -11,10 +11,10 @@ from study.results import comparison
 from study.results.report import analysis, plots
 from study.results.tables import param_labels, params_of, ranking, trial_row
 from study.results.wording import brief, extra_data_note, threat
-from study.robust.epochs import robustness_collapse
-from study.settings.schema import BUILT_IN_SOURCES
+from study.settings.sections.data import BUILT_IN_SOURCES
 from study.store.folder import StudyFolder
 from study.store.trials import Trial, contenders
+from study.training.epochs import robustness_collapse
 
 
 def write_report(study: StudyFolder, show_images: bool = False) -> Path:
@@ -33,7 +33,7 @@ def write_report(study: StudyFolder, show_images: bool = False) -> Path:
 
 def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
     space, base = study.space, study.space.base
-    trials, summary = study.record.trials, study.summary()
+    trials, summary = study.journal.trials, study.summary()
     ranked = ranking(trials, summary["best"]["trial"] if summary else None)
     scored = [trial for trial in ranked if trial.history and trial.state != "failed"]
     leaders = contenders(trials, base.search.min_clean) or scored
@@ -73,7 +73,7 @@ def _notes(study: StudyFolder, best: Trial | None, summary: dict[str, Any] | Non
     notes = [extra_data_note(study.provenance["data"]["images"].get("extra"))]
     if summary:
         notes += summary["best"]["evaluation"]["warnings"]
-        if later := len(study.record.trials) - sum(summary["trials"].values()):
+        if later := len(study.journal.trials) - sum(summary["trials"].values()):
             notes.append(f"The winner was chosen before the last {later:,} of the trials began.")
     if best:
         notes += [
@@ -108,7 +108,7 @@ def _layers(
     """Each layer's last TrH, by the arm whose winner it is of."""
     numbers = [row["trial"] for row in arms["arms"] if "trial" in row] if arms else [best.number]
     table: dict[str, dict[str, list[float]]] = {}
-    for trial in (study.record.trials[number] for number in numbers):
+    for trial in (study.journal.trials[number] for number in numbers):
         for layer, estimate in trial.history[-1].layer_trh.items():
             table.setdefault(layer, {})[trial.arm or f"trial {trial.number}"] = estimate
     return table

@@ -20,10 +20,10 @@ from matplotlib.ticker import (
 )
 
 from study.results.wording import brief
-from study.robust.epochs import Epoch
 from study.settings.ranges import Interval
 from study.settings.space import Space, label
 from study.store.trials import Trial, front
+from study.training.epochs import Epoch
 
 BLUE, ORANGE, GREY, GREEN = "#2563a8", "#d9730d", "#a3abb5", "#2f8a5b"
 MOST_CURVES = 40

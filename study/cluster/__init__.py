@@ -1,0 +1,1 @@
+"""Ray Train worker groups that stay warm between tasks."""

@@ -1,0 +1,94 @@
+"""The actor that starts each crew as a Ray Train run, and starts it again when it is lost.
+
+The runs are not the driver's own threads, since a thread that is inside Ray when the driver
+disconnects makes Ray end the process.
+"""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from study.cluster.dispatcher import Failure
+from study.cluster.layout import Layout
+from study.errors import cause
+from study.imports import heavy_imports
+
+# A death while starting may be a preemption, so it takes more of those to give up.
+MOST_FAILED_STARTS, MOST_DEATHS_WHILE_STARTING = 3, 12
+
+
+def _serve(config: dict[str, Any]) -> None:
+    with heavy_imports():
+        from study.cluster.worker import serve  # Only workers need torch.
+
+    serve(config)
+
+
+def _without_unused_helpers(trainer: Any) -> Any:
+    """Ray Train's placement-group cleaner needs the dashboard. Without one it frees nothing, and
+    itself outlives a killed driver. The relay frees a lost crew's placement group instead.
+    Ray Data's actors would serve no data set, and each takes seconds to start."""
+    unused = PlacementGroupCleanerCallback | DatasetsCallback
+    kept = [each for each in trainer._create_default_callbacks() if not isinstance(each, unused)]
+    trainer._create_default_callbacks = lambda: kept
+    return trainer
+
+
+@dataclass
+class Keeper:
+    layout: Layout
+    scratch: str
+    config: dict[str, Any]
+    """What every worker gets: the relay, and a reference to the workbench."""
+
+    def keep_one_crew(self) -> None:
+        """Returns when the relay sends the workers home."""
+        relay, failed_starts = self.config["relay"], 0
+        while not ray.get(relay.is_closed.remote()):
+            name = f"crew-{uuid.uuid4().hex[:12]}"
+            try:
+                _without_unused_helpers(self._trainer(name)).fit()
+                return
+            except Exception as error:  # Ray Train's own, or Ray's if its controller died.
+                errors = getattr(error, "worker_failures", {}).values()
+                reason = cause(next(iter(errors), error))
+                killed = any(word in str(error) for word in ("died", "killed", "preempt"))
+            had_joined = ray.get(relay.disband.remote(name, reason))
+            failed_starts = 0 if had_joined else failed_starts + 1
+            if failed_starts >= (MOST_DEATHS_WHILE_STARTING if killed else MOST_FAILED_STARTS):
+                message = (
+                    f"Workers failed to start {failed_starts} times in a row ({reason}). Every "
+                    "node needs `study` installed, enough memory, and a way to reach the others."
+                )
+                ray.get(relay.close.remote(Failure("study", message)))
+
+    def _trainer(self, name: str) -> Any:
+        layout = self.layout
+        options: dict[str, Any] = {
+            "train_loop_config": self.config | {"crew": name, "threads": layout.threads},
+            "scaling_config": ScalingConfig(
+                num_workers=layout.workers,
+                use_gpu=bool(layout.gpus),
+                resources_per_worker=layout.resources,
+            ),
+            "run_config": RunConfig(
+                name=name,
+                storage_path=self.scratch,
+                # Ray Train would restart preempted workers itself, behind the relay's back.
+                failure_config=FailureConfig(max_failures=0, max_preemption_failures=0),
+            ),
+        }
+        if layout.workers == 1:
+            # No process group: it would be slower to start, and its store listens on every address.
+            return DataParallelTrainer(_serve, **options)
+        from ray.train.torch import TorchTrainer
+
+        from study.cluster.backend import NodeAwareTorchConfig
+
+        return TorchTrainer(_serve, torch_config=NodeAwareTorchConfig(), **options)

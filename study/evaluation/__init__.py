@@ -1,0 +1,1 @@
+"""The attacks that score a model, their progress and their summary."""

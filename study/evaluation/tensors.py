@@ -1,0 +1,80 @@
+"""Evaluation from Python, for any module and tensors."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from study.data.splits import Split
+from study.errors import InputError
+from study.evaluation.schedule import Evaluation
+from study.evaluation.summary import summarise
+from study.evaluation.workers import local_workers
+from study.models.classifier import Classifier
+from study.settings.sections.evaluate import EvaluateSettings
+from study.settings.validation import validate_section
+
+
+def evaluate_model(
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    epsilon: float,
+    *,
+    norm: str = "linf",
+    preset: str = "standard",
+    curve: Sequence[float] = (),
+    seed: int = 0,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    progress_dir: str | Path | None = None,
+) -> dict[str, Any]:
+    """Attack a copy of `model`, and return what `evaluation.json` would hold.
+
+    `images` is N×C×H×W, as floats in [0, 1] or as bytes, and the model normalises inside.
+    With `progress_dir`, a call that was killed resumes. Bad input raises `ValueError`.
+    """
+    settings = validate_section(
+        EvaluateSettings,
+        {
+            "epsilon": epsilon,
+            "norm": norm,
+            "preset": preset,
+            "curve": curve,
+            "batch_size": batch_size,
+        },
+    )
+    split = _as_split(torch.as_tensor(images).detach().cpu(), torch.as_tensor(labels).cpu())
+    if isinstance(model, Classifier) and (channels := images.shape[1]) != 3:
+        # Grey images would broadcast, and deny the attack two thirds of its freedom.
+        raise InputError(f"The model takes N×3×H×W images, but these have {channels} channels.")
+    evaluation = Evaluation(
+        model, split, settings, seed, Path(progress_dir) if progress_dir else None
+    )
+    evaluation.run(partial(local_workers, count=workers))
+    names = getattr(model, "classes", None)
+    named = isinstance(names, list) and len(names) == evaluation.classes
+    return summarise(
+        evaluation, names if named and names else list(map(str, range(evaluation.classes)))
+    )
+
+
+def _as_split(images: Tensor, labels: Tensor) -> Split:
+    if images.ndim != 4 or not len(images) or labels.shape != (len(images),):
+        raise InputError(
+            f"Expected N×C×H×W images and N labels, with N above 0, but got "
+            f"{tuple(images.shape)} and {tuple(labels.shape)}."
+        )
+    if labels.is_floating_point() or labels.min() < 0:
+        raise InputError("labels must be whole numbers, from 0.")
+    if images.dtype != torch.uint8:
+        images = images.float()
+        if not 0 <= images.min() <= images.max() <= 1:
+            raise InputError(
+                f"images must lie in [0, 1], but run from {images.min():g} to {images.max():g}. "
+                "Normalise inside the model instead."
+            )
+    return Split(images.numpy(), labels.long().numpy(), ())

@@ -1,0 +1,1 @@
+"""Backbones, their adaptation, model folders and export."""

@@ -1,0 +1,1 @@
+"""The frozen, low-precision view of a model that attacks run on."""

@@ -1,0 +1,82 @@
+"""What a study will cost, from a few steps timed on the workers that would run it."""
+
+import math
+from operator import itemgetter
+
+from study.cluster.pool import hire
+from study.evaluation.autoattack import PRESETS, TITLES, passes
+from study.results.console import duration, say
+from study.results.plan import show_plan
+from study.search.policy import most_trials
+from study.search.tasks import TimeTrial, Workbench
+from study.settings.schema import Settings
+from study.settings.space import Space
+from study.training.inputs import Inputs
+from study.training.timing import VALIDATION_PASSES, Timing
+from study.training.trainer import gap_epochs, gap_images
+
+# Searched settings whose largest value makes a trial slowest or largest.
+_COSTLY = (
+    *("epochs", "attack", "attack_steps", "batch_size", "epsilon", "loss", "awp", "s2o"),
+    *("depth", "image_size"),
+)
+
+
+def _costliest(space: Space) -> Settings:
+    return space.at(
+        {
+            key: (min if key == "model.patch_size" else max)(values)
+            for key, options in space.ranges.items()
+            if key.endswith((*_COSTLY, "patch_size")) and None not in (values := options.extremes)
+        }
+    )
+
+
+def _attack_seconds(timing: Timing, attacks: tuple[str, ...], classes: int) -> float:
+    return sum(timing.seconds_for(*passes(attack, classes)) for attack in attacks)
+
+
+def estimate(space: Space) -> None:
+    inputs = Inputs.gather(space)
+    show_plan(space, inputs)
+    search, trials = space.base.search, most_trials(space)
+    timed: list[tuple[Timing, Settings]] = []
+    with hire(search, Workbench(inputs), trials, say) as crews:
+        at_once = crews.capacity()
+        for settings in map(_costliest, space.variants.values()):
+            # On every crew, so that they compete for cores and memory as they will in the study.
+            orders = [crews.submit(TimeTrial(settings), itemgetter(0)) for _ in range(at_once)]
+            timed += [(order.result(), settings) for order in orders]
+        memory = "GPU memory" if crews.layout.gpus else "RAM"
+    timing, settings = max(timed, key=lambda pair: pair[0].steps * pair[0].step_seconds)
+
+    data, workers = inputs.data(settings), search.workers_per_trial
+    epochs = settings.train.epochs
+    classes, preset = len(data.classes), settings.evaluate.preset
+    validated = epochs * len(data.val) + len(gap_epochs(epochs)) * gap_images(data)
+    trial = timing.steps * timing.step_seconds
+    trial += validated * timing.seconds_for(*VALIDATION_PASSES) / workers
+    searching = min(
+        math.ceil(trials / at_once) * trial, max(trial, 3600 * (search.hours or math.inf))
+    )
+    retrained = len(space.arms) * len(space.base.seeds)
+    retraining = math.ceil((retrained + settings.evaluate.ordinary) / at_once) * trial
+    finalists = min(search.finalists * len(space.variants), trials)
+    rescored = len(data.val) * finalists * (min(search.finalists, trials) > 1)
+    radii = len({settings.evaluate.epsilon, *settings.evaluate.curve})
+    tested = len(data.test) * (radii + retrained)
+    rescoring = rescored * _attack_seconds(timing, PRESETS["apgd"], classes) / (at_once * workers)
+    testing = tested * _attack_seconds(timing, PRESETS[preset], classes) / (at_once * workers)
+    total = searching + rescoring + retraining + testing
+    say("\nIf no trial is pruned and every image withstands every attack:")
+    for name, value in {
+        "One step": f"{timing.step_seconds:.3g} s",
+        "One trial": duration(trial),
+        f"{trials} trials": duration(searching),
+        "Re-scoring": duration(rescoring),
+        "Retraining": duration(retraining),
+        TITLES[preset]: duration(testing),
+        "Whole study": f"{total / 3600:.3g} hours ({duration(total)})",
+        "Peak memory": f"{timing.peak_bytes / 2**30:.2f} GiB of {memory} for each worker",
+    }.items():
+        say(f"  {name:<18}{value}")

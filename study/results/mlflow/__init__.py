@@ -1,0 +1,1 @@
+"""Keeps MLflow's runs up to date with a study folder."""

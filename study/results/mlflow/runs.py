@@ -1,0 +1,182 @@
+"""Brings MLflow's runs up to date with the study folder, from whatever state they are in."""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+
+from study.results.mlflow.view import experiment_tags, page
+from study.results.mlflow_model import log_winner
+from study.results.tables import param_keys, params_of, trial_row
+from study.store.folder import StudyFolder
+from study.store.trials import Trial
+
+STATUSES = {
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "failed": "FAILED",
+    # MLflow has no closer status for these two. The tag `state` tells them apart.
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+}
+_MOST_METRICS_IN_A_CALL = 800
+_ARTIFACTS = (
+    *("report.html", "summary.json", "trials.csv", "evaluation/evaluation.json"),
+    *("comparison.csv", "comparison.md", "comparison.tex"),
+)
+_COSTS = ("clean_given_up", "robust_gained")
+
+
+@dataclass
+class _Known:
+    """What MLflow is known to hold of one run."""
+
+    id: str
+    status: str
+    tags: dict[str, str]
+
+
+class Runs:
+    """Make a new one after any error: a call that timed out may still have taken effect."""
+
+    def __init__(self, uri: str, folder: StudyFolder) -> None:
+        self.client, self.folder, self.space = MlflowClient(uri), folder, folder.space
+        name = self.space.base.name
+        experiment = self.client.get_experiment_by_name(name)
+        self.experiment = (
+            experiment.experiment_id if experiment else self.client.create_experiment(name)
+        )
+        self.page = page(self.experiment, folder)
+        self.known = {
+            run.data.tags.get("trial", "study"): _Known(
+                run.info.run_id, run.info.status, run.data.tags
+            )
+            for run in self._existing()
+        }
+        self._synced: dict[int, tuple[Trial, str]] = {}
+        self.parent = self._run("study", name, {}, time.time())
+        self._introduced = False
+
+    def _existing(self) -> list[Run]:
+        runs: list[Run] = []
+        query, token = f"tags.study_id = '{self.folder.id}'", None
+        while True:
+            page = self.client.search_runs([self.experiment], query, page_token=token)
+            runs += page
+            if not (token := page.token):
+                return runs
+
+    def sync(self, trials: list[Trial], summary: dict[str, Any] | None, state: str) -> None:
+        """`state` is the study's own. A trial runs only for as long as the study does."""
+        for trial in trials:
+            shown = "interrupted" if trial.state == "running" != state else trial.state
+            if self._synced.get(trial.number) != (trial, shown):
+                self._sync_trial(trial, shown)
+                self._synced[trial.number] = trial, shown
+        if not self._introduced:
+            self.client.log_dict(self.parent.id, self.space.resolved(), "settings.json")
+            for key, value in experiment_tags(self.folder, self.parent.id).items():
+                self.client.set_experiment_tag(self.experiment, key, value)
+            self._introduced = True
+        if summary:
+            self._sync_result(summary)
+        # Tags, since these may change between launches, and MLflow's parameters may not.
+        versions, data = (self.folder.provenance[key] for key in ("versions", "data"))
+        tags = {"state": state} | {f"version.{name}": text for name, text in versions.items()}
+        tags |= {f"data_sha256.{split}": digest for split, digest in data["sha256"].items()}
+        self._write(self.parent, tags, [], {})
+        self._set_status(self.parent, state, None)
+
+    def _sync_trial(self, trial: Trial, state: str) -> None:
+        links = {"trial": str(trial.number), "mlflow.parentRunId": self.parent.id}
+        name = f"trial {trial.number} {trial.arm}".strip()
+        run = self._run(str(trial.number), name, links, trial.started)
+        params = {}
+        if "state" not in run.tags:
+            fixed = self.space.variants[trial.arm].fixed
+            shown = ("seed", "data.", "model.", "train.", "evaluate.")
+            hidden = {"seeds", *param_keys(self.space)}
+            params = {k: v for k, v in fixed.items() if k.startswith(shown) and k not in hidden}
+            params |= params_of(trial, self.space)
+        metrics = []
+        for epoch in trial.history[int(run.tags.get("epochs", 0)) :]:
+            # A time that follows from the record, so MLflow drops a point that is sent twice.
+            at = _millis(trial.started + sum(e.seconds for e in trial.history[: epoch.epoch]))
+            metrics += [Metric(key, v, at, epoch.epoch) for key, v in epoch.metrics().items()]
+        if trial.ended and run.tags.get("state") != state and state != "failed":
+            row = trial_row(trial, self.space)
+            scores = {"best_epoch": row["best_epoch"]}
+            scores |= {f"best_{key}": row[key] for key in ("val_clean", "val_robust")}
+            metrics += [Metric(k, v, _millis(trial.ended), 0) for k, v in scores.items()]
+        tags = {"state": state, "epochs": str(len(trial.history))}
+        tags["mlflow.runName"] = name if state in ("running", "complete") else f"{name} ({state})"
+        if trial.error:
+            tags["error"] = trial.error
+        if trial.rescored is not None and "rescored" not in run.tags:
+            metrics.append(Metric("val_apgd", trial.rescored, _millis(trial.started), 0))
+            tags["rescored"] = "true"
+        self._write(run, tags, metrics, params)
+        self._set_status(run, state, trial.ended)
+
+    def _sync_result(self, summary: dict[str, Any]) -> None:
+        best, path = summary["best"], self.folder.path
+        result = best["evaluation"]
+        facts = {
+            key: result[key] for key in ("method", "images", "norm", "epsilon", "weights_sha256")
+        }
+        tags = {f"test_{key}": str(value) for key, value in facts.items()}
+        tags |= {
+            f"best_{k}": str(v) for k, v in ({"trial": best["trial"]} | best["params"]).items()
+        }
+        tags["summary_sha256"] = hashlib.sha256(json.dumps(summary).encode()).hexdigest()
+        if tags.items() <= self.parent.tags.items():
+            return
+        for name in _ARTIFACTS:
+            if (path / name).exists():
+                self.client.log_artifact(self.parent.id, str(path / name))
+        log_winner(self.client, self.experiment, self.parent.id, path / "best", result)
+        # A study that is extended or scored again gets its new result at the next step.
+        step = int(self.parent.tags.get("results", 0))
+        at = _millis(max(trial.ended or 0 for trial in self.folder.journal.trials))
+        metrics = [Metric(f"test_{key}", result[key], at, step) for key in ("clean", "robust")]
+        cost = summary.get("ordinary") or {}
+        metrics += [Metric(key, cost[key], at, step) for key in _COSTS if key in cost]
+        self._write(self.parent, tags | {"results": str(step + 1)}, metrics, {})
+
+    def _run(self, key: str, name: str, tags: dict[str, str], started: float) -> _Known:
+        if key not in self.known:
+            tags = tags | {"study_id": self.folder.id}
+            run = self.client.create_run(self.experiment, _millis(started), tags, name)
+            self.known[key] = _Known(run.info.run_id, run.info.status, tags)
+        return self.known[key]
+
+    def _write(
+        self, run: _Known, tags: dict[str, str], metrics: list[Metric], params: dict[str, Any]
+    ) -> None:
+        """The tags go last, since they say how far the run has been written."""
+        while len(metrics) > _MOST_METRICS_IN_A_CALL:
+            self.client.log_batch(run.id, metrics[:_MOST_METRICS_IN_A_CALL])
+            metrics = metrics[_MOST_METRICS_IN_A_CALL:]
+        changed = [RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value]
+        if metrics or params or changed:
+            logged = self.client.get_run(run.id).data.params if params else {}
+            new = [Param(key, str(value)) for key, value in params.items() if key not in logged]
+            self.client.log_batch(run.id, metrics, new, changed)
+            run.tags = run.tags | tags
+
+    def _set_status(self, run: _Known, state: str, ended: float | None) -> None:
+        if (status := STATUSES[state]) == run.status:
+            return
+        if state == "running":
+            self.client.update_run(run.id, status)
+        else:
+            self.client.set_terminated(run.id, status, _millis(ended or time.time()))
+        run.status = status
+
+
+def _millis(seconds: float) -> int:
+    return round(seconds * 1000)

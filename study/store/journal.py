@@ -1,0 +1,160 @@
+"""The one record of a study's trials: Optuna's journal, written by the driver alone."""
+
+from dataclasses import asdict, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from study.errors import InputError, cause
+from study.settings.ranges import Choices, Range
+from study.settings.space import Point
+from study.store.trials import State, Trial, merit
+from study.training.epochs import Epoch
+
+STATES: dict[State, TrialState] = {
+    "running": TrialState.RUNNING,
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+COMPLETE_TRIALS_BEFORE_PRUNING = 2
+STEPS_FOR_EACH_ARM = 1_000_000
+
+
+def distributions(ranges: dict[str, Range]) -> dict[str, BaseDistribution]:
+    def convert(options: Range) -> BaseDistribution:
+        if isinstance(options, Choices):
+            return CategoricalDistribution(options.choices)
+        if options.whole:
+            return IntDistribution(int(options.low), int(options.high), options.log)
+        return FloatDistribution(options.low, options.high, options.log)
+
+    return {key: convert(options) for key, options in ranges.items()}
+
+
+class _Unlocked:
+    """The folder's lock already admits one writer. Optuna's own would outlive a kill."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        _drop_torn_line(path)
+        try:
+            self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))  # type: ignore[arg-type]
+        except (ValueError, KeyError) as error:
+            raise InputError(f"{path} is damaged ({cause(error)}).") from None
+        if not self._storage.get_all_studies():
+            optuna.create_study(storage=self._storage, study_name="study", direction="maximize")
+        self._study = optuna.load_study(storage=self._storage, study_name="study")
+        self._study_id = self._storage.get_study_id_from_name("study")
+        notes = self._study.user_attrs
+        self.seconds: float = notes.get("seconds", 0.0)
+        """Time spent searching, over all launches."""
+        self.trials = [
+            replace(_read(trial), rescored=notes.get(f"rescored {trial.number}"))
+            for trial in self._study.get_trials(deepcopy=False)
+        ]
+
+    def begin(
+        self, point: Point, ranges: dict[str, Range], min_clean: float, arm: str = ""
+    ) -> Trial:
+        """One line of the journal, so a kill leaves a whole trial or none."""
+        trial = optuna.create_trial(
+            state=TrialState.RUNNING,
+            params=point,
+            distributions=distributions(ranges),
+            user_attrs={"min_clean": min_clean, "arm": arm},
+        )
+        trial.datetime_start = datetime.now()
+        self._study.add_trial(trial)
+        self.trials.append(_read(self._frozen(len(self.trials))))
+        return self.trials[-1]
+
+    def add_epochs(self, number: int, history: list[Epoch]) -> None:
+        """Epochs that are recorded already are left as they are."""
+        for epoch in history:
+            known = self.trials[number].history[epoch.epoch - 1 :][:1]
+            if known != (epoch,):
+                self._note(number, f"epoch {epoch.epoch}", asdict(epoch))
+        self.trials[number] = replace(self.trials[number], history=tuple(history))
+
+    def of_arm(self, arm: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.arm == arm]
+
+    def report(self, number: int, epoch: Epoch, arm_number: int) -> bool:
+        """Enter an epoch in the comparison within an arm. True if it is below the median."""
+        value = merit(epoch, self.trials[number].min_clean)
+        # Optuna compares trials at the same step, so each arm has steps of its own.
+        step = arm_number * STEPS_FOR_EACH_ARM + epoch.epoch
+        self._storage.set_trial_intermediate_value(self._id(number), step, value)
+        pruner = optuna.pruners.MedianPruner(
+            n_startup_trials=0, n_min_trials=COMPLETE_TRIALS_BEFORE_PRUNING
+        )
+        return pruner.prune(self._study, self._frozen(number))
+
+    def end(self, number: int, state: State, error: str | None = None) -> Trial:
+        trial = self.trials[number]
+        if error:
+            self._note(number, "error", error)
+        values = None if state == "failed" else [merit(trial.best, trial.min_clean)]
+        self._storage.set_trial_state_values(self._id(number), STATES[state], values)
+        self.trials[number] = _read(self._frozen(number))
+        return self.trials[number]
+
+    def rescore(self, number: int, robust: float) -> None:
+        # On the study, since Optuna never changes a finished trial.
+        self._study.set_user_attr(f"rescored {number}", robust)
+        self.trials[number] = replace(self.trials[number], rescored=robust)
+
+    def spend(self, seconds: float) -> None:
+        self.seconds += seconds
+        self._study.set_user_attr("seconds", self.seconds)
+
+    def _id(self, number: int) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
+
+    def _frozen(self, number: int) -> FrozenTrial:
+        return self._storage.get_trial(self._id(number))
+
+    def _note(self, number: int, key: str, value: Any) -> None:
+        self._storage.set_trial_user_attr(self._id(number), key, value)
+
+
+def _read(trial: FrozenTrial) -> Trial:
+    notes = trial.user_attrs
+    assert trial.datetime_start
+    return Trial(
+        number=trial.number,
+        state=next(name for name, state in STATES.items() if state == trial.state),
+        point=dict(trial.params),
+        min_clean=notes["min_clean"],
+        arm=notes["arm"],
+        started=trial.datetime_start.timestamp(),
+        ended=trial.datetime_complete.timestamp() if trial.datetime_complete else None,
+        history=tuple(Epoch(**value) for key, value in notes.items() if key.startswith("epoch ")),
+        error=notes.get("error") if trial.state == TrialState.FAIL else None,
+    )
+
+
+def _drop_torn_line(path: Path) -> None:
+    """A kill or a full disk can cut the last line short, and Optuna would append to it."""
+    if path.exists():
+        with path.open("r+b") as file:
+            file.truncate(file.read().rfind(b"\n") + 1)

@@ -1,0 +1,1 @@
+"""The loop, one step, validation and data parallelism."""

@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from study.models.fast.compiled import CompiledView
+from study.training.distributed import WorkerGroup
+from study.training.step import Updater
+from tests.helpers import CPU, small_space, small_trainer
+from tests.training.test_training import BASELINES, ONE_PLAIN_STEP, RECIPES, WHOLE_OBJECTIVE, finish
+
+EVERY_METHOD = [
+    WHOLE_OBJECTIVE | BASELINES | more
+    for more in (RECIPES, {"train.loss": "trades", "evaluate.norm": "l2", "train.micro_batch": 20})
+]
+
+
+def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
+    counter, images, labels = (
+        CompileCounterWithBackend("aot_eager"),
+        torch.rand(7, 3, 16, 16),
+        torch.arange(7) % 5,
+    )
+    vit.net.blocks = vit.net.blocks[:2]
+    for strength in (0.01, 0.05):
+        changes = dict.fromkeys(("train.epsilon", "train.sigma", "train.gamma"), strength)
+        settings = small_space(ONE_PLAIN_STEP | changes | {"train.micro_batch": 4}).base
+        plain, compiled = (
+            Updater(copy.deepcopy(vit), settings, WorkerGroup(CPU), 10, torch.float32)
+            for _ in range(2)
+        )
+        compiled.attacked = CompiledView(compiled.view, counter)
+        for step in range(2):  # The second sees the first one's weights.
+            terms = [updater.step(step, images, labels, 7) for updater in (plain, compiled)]
+            torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-3)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("loss", ["at", "trades"])
+def test_on_a_gpu_it_trains_as_well(loss):
+    changes, group = {"train.loss": loss, "train.epochs": 6}, WorkerGroup(torch.device("cuda"))
+    plain, compiled = (
+        finish(small_trainer(changes | {"train.compile": wanted}, group)).history[-1]
+        for wanted in (False, True)
+    )
+    assert compiled.robust_loss == pytest.approx(plain.robust_loss, rel=0.1)
+
+
+@pytest.mark.parametrize("changes", EVERY_METHOD)
+def test_no_operation_of_a_step_would_make_a_gpu_wait(changes):
+    reading = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            by_value = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+            if by_value & set(operation.tags):
+                reading.add(operation)
+            return operation(*arguments, **keywords or {})
+
+    trainer = small_trainer(changes)
+    with Watch():
+        loss = trainer.take_step()
+        assert not reading
+        loss[0].item()
+    assert reading
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("changes", EVERY_METHOD)
+def test_a_step_never_waits_for_the_gpu(changes):
+    trainer = small_trainer(changes, WorkerGroup(torch.device("cuda")))
+    trainer.take_step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.take_step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -1,0 +1,134 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+import torch.nn.functional as F
+
+import study
+from study.errors import InputError
+from study.models import backbones
+from study.models.adaptation import adapt, check_trainable, choose_architecture
+from study.models.classifier import Architecture
+from study.models.folder import save_model
+from study.settings.sections.model import ModelSettings
+from study.training.inputs import Inputs
+from tests.helpers import PRETRAINED, load_splits, small_space
+
+
+def test_the_model_normalises_inside_with_its_own_values():
+    backbone = backbones.create("resnet18.a1_in1k")
+    model = adapt(backbone, Architecture("resnet18", 16), ["a", "b"], 0)
+    images = torch.rand(2, 3, 16, 16)
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    torch.testing.assert_close(model(images), model.net((images - mean) / std))
+
+
+def test_a_small_patch_answers_as_the_large_one_does_to_an_enlarged_image(vit, pretrained_backbone):
+    images = torch.rand(2, 3, 16, 16)
+    enlarged = pretrained_backbone.patch_embed.proj(F.interpolate(images, scale_factor=4))
+    torch.testing.assert_close(vit.net.patch_embed.proj(images), enlarged, atol=1e-4, rtol=1e-4)
+    assert torch.equal(
+        vit.net.blocks[2].mlp.fc1.weight, pretrained_backbone.blocks[2].mlp.fc1.weight
+    )
+
+
+@pytest.mark.parametrize(
+    ("usual", "size", "patch"),
+    [(8, 8, 4), (30, 32, 4), (64, 64, 8), (150, 144, 16), (900, 224, 16)],
+)
+def test_sizes_follow_the_images(pretrained_backbone, usual, size, patch):
+    chosen = choose_architecture(ModelSettings(name=PRETRAINED), pretrained_backbone, usual)
+    assert (chosen.image_size, chosen.patch_size) == (size, patch)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("test_vit", 16),
+        ("test_vit2", 16),
+        ("test_vit3", 16),
+        ("eva02_tiny_patch14_224", 28),
+        ("vit_tiny_r_s16_p8_224", 64),
+        ("vit_small_r26_s32_224", 64),
+        ("test_resnet", 16),
+        ("test_convnext", 32),
+        ("test_efficientnet", 16),
+        ("swin_tiny_patch4_window7_224", 64),
+    ],
+)
+def test_a_saved_model_loads_as_it_was(tmp_path, name, size):
+    space = small_space({"model.name": name, "model.depth": None, "model.image_size": size})
+    model = Inputs.gather(space).new_model(space.base)
+    save_model(model, tmp_path, space.base, load_splits("digits"))
+    loaded, images = study.load_model(tmp_path), torch.rand(2, 3, size, size)
+    assert torch.equal(loaded(images), model(images))
+    assert (loaded.classes, loaded.image_size, loaded.training) == (list("0123456789"), size, False)
+    saved = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    assert saved.keys() == timm.create_model(name, num_classes=10).state_dict().keys()
+
+
+def test_a_score_never_stays_beside_other_weights(tmp_path, vit):
+    settings, score = small_space().base, tmp_path / "evaluation.json"
+    save_model(vit, tmp_path, settings, load_splits("digits"))
+    score.touch()
+    save_model(vit, tmp_path, settings, load_splits("digits"))
+    assert score.exists()
+    vit.head.bias.data += 1
+    save_model(vit, tmp_path, settings, load_splits("digits"))
+    assert not score.exists()
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
+def test_local_weights_are_used(tmp_path, suffix):
+    weights, path = (
+        timm.create_model("test_vit", num_classes=0).state_dict(),
+        tmp_path / f"w{suffix}",
+    )
+    (torch.save if suffix == ".pt" else safetensors.torch.save_file)(weights, path)
+    space = small_space({"model.weights": str(path)})
+    model = Inputs.gather(space).new_model(space.base)
+    assert torch.equal(model.net.blocks[0].mlp.fc1.weight, weights["blocks.0.mlp.fc1.weight"])
+
+
+def test_weights_that_leave_a_layer_random_are_refused(tmp_path):
+    weights = timm.create_model("test_vit").state_dict()
+    del weights["norm.bias"]
+    torch.save(weights, tmp_path / "w.pt")
+    with pytest.raises(InputError, match=r"norm\.bias is missing"):
+        backbones.from_file("test_vit", tmp_path / "w.pt", need_head=False)
+
+
+def test_pickled_code_is_not_run(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"weight": Payload()}, tmp_path / "w.pt")
+    with pytest.raises(InputError, match="never run"):
+        backbones.read_weights(tmp_path / "w.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model.name": "vit_tiny_patch16_244"}, "Did you mean vit_tiny_patch16_224"),
+        ({"model.name": "test_vit.nonsense"}, "test_vit.r160_in1k"),
+        ({"model.name": "vit_giant_patch14_224_x"}, "no model"),
+        ({"model.name": "test_resnet"}, "model.depth: 1"),
+        ({"model.depth": 99}, "model.depth: 99"),
+        ({"model.image_size": 10}, "10 is not a multiple"),
+        ({"model.patch_size": 3}, "8 is not a multiple"),
+        ({"model.weights": "/no/such.safetensors"}, "does not exist"),
+    ],
+)
+def test_models_that_cannot_be_built(changes, words):
+    with pytest.raises(InputError, match=words):
+        Inputs.gather(small_space(changes))
+
+
+def test_a_model_with_two_heads_is_refused():
+    name = "deit_tiny_distilled_patch16_224"
+    model = adapt(backbones.create(name), Architecture(name, 16, 4, 1), ["a", "b"], 0)
+    with pytest.raises(InputError, match="one linear layer"):
+        check_trainable(model)

@@ -1,0 +1,1 @@
+{"name": "stored", "data": {"source": "digits", "train_limit": 640, "val_limit": 50}, "model": {"name": "test_vit", "pretrained": false, "depth": 1}, "train": {"epochs": 4, "batch_size": 32, "attack_steps": 1, "learning_rate": 0.005}, "evaluate": {"epsilon": 0.05, "limit": 20, "preset": "apgd"}, "search": {"trials": 2, "concurrent_trials": 1, "finalists": 2}}
