@@ -13,6 +13,7 @@ from study.data.images import LazyImages, UnreadableImages, sizes_of
 from study.data.named import open_named
 from study.data.sampling import stratified, stratified_groups
 from study.data.scan import scan
+from study.data.seen import Seen
 from study.data.sources import SPLIT_NAMES, Listing, Source
 from study.data.splits import Split, Splits
 from study.data.table import open_table
@@ -92,7 +93,9 @@ class Dataset:
         listing = listing.select(stratified(listing.classes, limit, seed))
         return self._decode(self.source, listing, size, classes)
 
-    def splits(self, size: int, test_limit: int | None = None, seed: int = 0) -> Splits:
+    def splits(
+        self, size: int, test_limit: int | None = None, seed: int = 0, inherited: Seen | None = None
+    ) -> Splits:
         """Everything that training needs, checked to be readable."""
         settings = self.settings
         if len(self.classes) < 2:
@@ -102,6 +105,8 @@ class Dataset:
             )
         # The held-out splits are read whole, since a later evaluation may use all of them.
         whole = self._decode_all(size)
+        if inherited:
+            whole["test"] = whole["test"].select(np.flatnonzero(~inherited.holds(whole["test"])))
         splits, duplicates, held_out = {}, {}, np.empty(0, np.uint64)
         for name, split in whole.items():
             repeated = np.isin(split.digests, held_out)
@@ -119,7 +124,14 @@ class Dataset:
         for name, (limit, limit_seed) in limits.items():
             classes = np.array(self.classes)[splits[name].labels]
             splits[name] = self._kept(splits[name].select(stratified(classes, limit, limit_seed)))
-        return Splits(self.classes, **splits, carving=self.carving, duplicates=duplicates)
+        return Splits(
+            self.classes,
+            **splits,
+            carving=self.carving,
+            duplicates=duplicates,
+            resize=settings.resize,
+            inherited=inherited,
+        )
 
     def _decode_all(self, size: int) -> dict[str, Split]:
         """The held-out splits come first. Every unreadable file is named at once."""
@@ -157,7 +169,7 @@ class Dataset:
         labels = np.array([index[label] for label in listing.classes], np.int64)
         images = LazyImages(source.originals(listing), size, self.settings.resize)
         pixels, digests = scan(images, keep=self._fits_in_memory(images))
-        return Split(pixels, labels, listing.names, digests)
+        return Split(pixels, labels, listing.names, digests, images)
 
     def _kept(self, split: Split) -> Split:
         """The split in memory, if a limit has made it small enough."""

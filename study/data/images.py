@@ -34,7 +34,7 @@ def usable_cores() -> int:
     return min(MOST_CORES, len(allowed) or os.cpu_count() or 1)
 
 
-def decode(path: str, size: int, resize: Resize = "whole") -> np.ndarray:
+def decode(path: str, size: int, resize: Resize = "whole", bit_depth: int = 16) -> np.ndarray:
     """The image, upright and in RGB, as 3 × size × size bytes."""
     with Image.open(path) as file:
         if file.width * file.height > MAX_PIXELS:
@@ -42,7 +42,7 @@ def decode(path: str, size: int, resize: Resize = "whole") -> np.ndarray:
         # A JPEG can be decoded at a fraction of its size, for a fraction of the time.
         file.draft(None, (4 * size, 4 * size))
         ImageOps.exif_transpose(file, in_place=True)
-        return _fit(_rgb(file), size, resize)
+        return _fit(_rgb(file, bit_depth), size, resize)
 
 
 def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
@@ -59,10 +59,10 @@ def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
     return np.asarray(image).transpose(2, 0, 1)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def _rgb(image: Image.Image, bit_depth: int) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips these at 255 instead of scaling them.
-        values, white = np.asarray(image), 1 if image.mode == "F" else 65535
+        values, white = np.asarray(image), 1 if image.mode == "F" else 2**bit_depth - 1
         if not 0 <= values.min() <= values.max() <= white:
             raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits")
         image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
@@ -105,6 +105,7 @@ class LazyImages:
     """An array of paths, or of N×H×W×3 bytes."""
     size: int
     resize: Resize
+    bit_depth: int = 16
     threaded: bool = True
 
     def __len__(self) -> int:
@@ -136,7 +137,7 @@ class LazyImages:
 
     def _read(self, original: str | np.ndarray) -> np.ndarray:
         if isinstance(original, str):
-            return decode(original, self.size, self.resize)
+            return decode(original, self.size, self.resize, self.bit_depth)
         return _fit(Image.fromarray(original), self.size, self.resize)
 
     @property

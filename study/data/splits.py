@@ -4,12 +4,16 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from study.data.images import LazyImages
 from study.data.scan import digests_of
+from study.settings.sections.data import Resize
+
+if TYPE_CHECKING:
+    from study.data.seen import Seen
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Split:
     names: Sequence[str]
     scanned: np.ndarray | None = None
     """The digests, if a pass over the files has found them."""
+    originals: LazyImages | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -30,7 +35,8 @@ class Split:
         pixels = self.pixels
         pixels = pixels.select(rows) if isinstance(pixels, LazyImages) else pixels[rows]
         names = self.names and [self.names[row] for row in rows.tolist()]
-        return Split(pixels, self.labels[rows], names, self.digests[rows])
+        originals = self.originals and self.originals.select(rows)
+        return Split(pixels, self.labels[rows], names, self.digests[rows], originals)
 
     @cached_property
     def digests(self) -> np.ndarray:
@@ -58,6 +64,9 @@ class Splits:
     """The test images' names, if they were carved from the training images."""
     duplicates: dict[str, list[str]] = field(default_factory=dict)
     """By split, the images that were left out because a held-out split has them too."""
+    resize: Resize = "whole"
+    bit_depth: int = 16
+    inherited: "Seen | None" = None
 
     def facts(self) -> dict[str, Any]:
         """What a result should say of the images that it came from."""
