@@ -116,11 +116,13 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         from study.models import hardware
         from study.models.folder import load_model, read_card, unseen_part
         from study.models.foreign import Preprocessing, foreign_model
+        from study.models.outputs import check_evaluation_output
         from study.results.console import say
         from study.results.evaluation_files import score, show_evaluation, write_evaluation
         from study.results.plan import describe_architecture
         from study.search import cluster_address
 
+    check_evaluation_output(output)
     hardware.keep_freed_memory()
     card = read_card(folder) if folder else {}
     recorded = card.get("settings", {})

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from study.errors import InputError, StudyError, cause
-from study.files import write_bytes
+from study.files import check_writable, refuse_to_replace, write_bytes
 from study.models.folder import load_model, read_card
 
 TOLERANCE = 1e-3
@@ -26,6 +26,9 @@ def export_onnx(model_dir: str | Path, path: str | Path) -> float:
         raise InputError("ONNX export needs: pip install onnx onnxruntime onnxscript")
     import onnxruntime
 
+    path = Path(path)
+    check_writable(path.parent)
+    refuse_to_replace([path] if path.exists() and not _is_our_export(path) else [])
     model = load_model(model_dir)
     shape = (5, 3, model.image_size, model.image_size)
     images = torch.rand(shape, generator=torch.Generator().manual_seed(0))
@@ -53,5 +56,18 @@ def export_onnx(model_dir: str | Path, path: str | Path) -> float:
     difference = float(np.abs(theirs - ours).max())
     if not difference <= TOLERANCE * max(1, np.abs(ours).max()):
         raise StudyError(f"The export's logits are off by {difference:.3g}, so it is not written.")
-    write_bytes(Path(path), content)
+    write_bytes(path, content)
     return difference
+
+
+def _is_our_export(path: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        export = onnx.load(path, format="protobuf", load_external_data=False)
+    except (OSError, DecodeError):
+        return False
+    names = [entry.name for entry in (*export.graph.input, *export.graph.output)]
+    keys = {entry.key for entry in export.metadata_props}
+    return names == ["images", "logits"] and keys >= {"classes", "resize"}
