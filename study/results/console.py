@@ -1,5 +1,7 @@
 """The terminal: plain lines, and a progress bar that knows the time left."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ SECONDS_BETWEEN_LOG_LINES = 20
 
 def say(text: str) -> None:
     console.print(text, soft_wrap=True)
+    logging.getLogger("study").info(text)
 
 
 def duration(seconds: float) -> str:
@@ -33,11 +36,10 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
         console=console,
         transient=True,
         refresh_per_second=2,
+        speed_estimate_period=math.inf,  # Advances may be hours apart.
         disable=not console.is_terminal,
     )
     task = bar.add_task("starting", total=1)
-    # The pace is measured from the first advance, which leaves out start-up and earlier launches.
-    marks: list[tuple[float, float]] = []
     logged = time.monotonic()
     if not console.is_terminal:
         say(f"{title}...")
@@ -45,11 +47,11 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
     def update(share: float, note: str) -> None:
         nonlocal logged
         now = time.monotonic()
-        if len(marks) < 2 and (not marks or share > marks[0][1]):
-            marks.append((now, share))
-        elif len(marks) == 2 and share > marks[1][1] and now > marks[1][0] + 2:
-            note += f", {duration((now - marks[1][0]) * (1 - share) / (share - marks[1][1]))} left"
-        bar.update(task, completed=share, description=note)
+        bar.update(task, completed=share)
+        # Rich times from the first advance, which leaves out start-up and earlier launches.
+        if seconds := bar.tasks[0].time_remaining:
+            note += f", {duration(seconds)} left"
+        bar.update(task, description=note)
         if not console.is_terminal and now - logged > SECONDS_BETWEEN_LOG_LINES:
             say(f"{title}: {share:.0%}, {note}")
             logged = now

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from study.robust.scores import constant_warning
+
 NORMS = {"linf": "L∞", "l2": "L2"}
 
 
@@ -11,6 +13,14 @@ def radius(epsilon: float) -> str:
 
 def threat(norm: str, epsilon: float) -> str:
     return f"{NORMS[norm]}, ε = {radius(epsilon)}"
+
+
+def beside_constant(clean: float, robust: float, constant: float) -> str:
+    """One sentence. For accuracies that are means of the classes, `constant` is 1 / classes."""
+    return constant_warning({"clean": clean, "robust": robust, "constant": constant}) or (
+        f"The model has {clean:.1%} clean and {robust:.1%} robust accuracy, where the constant "
+        f"answer (always naming one class) scores {constant:.1%}."
+    )
 
 
 def extra_data_note(count: int | None) -> str | None:

@@ -1,8 +1,12 @@
 """Accuracies, by image and by class."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 COLLAPSED_SHARE = 0.97
+NO_BETTER = "No better than the constant answer"
 
 
 def class_mean(correct: np.ndarray, labels: np.ndarray) -> float:
@@ -16,6 +20,28 @@ def is_collapsed(predictions: np.ndarray, labels: np.ndarray) -> bool:
     commonest = np.bincount(predictions[predictions >= 0], minlength=1).argmax()
     several_classes = len(np.unique(labels)) > 1
     return several_classes and class_mean(predictions == commonest, labels) >= COLLAPSED_SHARE
+
+
+def constant_warning(result: Mapping[str, Any]) -> str | None:
+    """A sentence if the model's robust accuracy does not beat always giving the same answer.
+
+    `result` has `clean`, `robust` and `constant`, and `robust_interval` if the noise is known.
+    """
+    clean, robust, constant = (result[key] for key in ("clean", "robust", "constant"))
+    low, _ = result.get("robust_interval") or (robust, robust)
+    rounding = 1e-9  # A mean of the classes may miss the constant's score by a last digit.
+    if low > constant + rounding:
+        return None
+    if robust > constant + rounding:
+        verdict = f"{NO_BETTER}, beyond noise"
+    elif clean > constant + rounding:
+        verdict = f"{NO_BETTER} under attack"
+    else:
+        verdict = NO_BETTER
+    return (
+        f"{verdict}: always naming one class scores {constant:.1%} under any attack, and this "
+        f"model has {clean:.1%} clean and {robust:.1%} robust accuracy."
+    )
 
 
 def wilson_interval(successes: int, count: int) -> tuple[float, float]:
