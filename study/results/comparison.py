@@ -1,4 +1,4 @@
-"""The arms side by side, as CSV, Markdown and LaTeX, and the winner beside the ordinary model."""
+"""The arms side by side, as CSV, Markdown and LaTeX."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 from study.files import write_bytes
 from study.results.spreadsheet import write_csv
-from study.results.wording import extra_data_note, threat
+from study.results.wording import attacks_of, extra_data_note, threat_of
+from study.robust.scores import NO_BETTER, constant_warning
 
 Comparison = dict[str, Any]
 """As in summary.json."""
@@ -24,20 +25,9 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "*": "{*}",
     "−": "$-$",
     "ε": r"$\varepsilon$",
+    "×": r"$\times$",
     "∞": r"$_\infty$",
 }
-
-
-def cost_of_robustness(summary: dict[str, Any]) -> str | None:
-    if not (ordinary := summary.get("ordinary")):
-        return None
-    clean, robust = 100 * ordinary["clean_given_up"], 100 * ordinary["robust_gained"]
-    return (
-        f"An ordinary model has {ordinary['clean']:.1%} clean and {ordinary['robust']:.1%} robust "
-        f"accuracy. The winner {'gave up' if clean >= 0 else 'gained'} {abs(clean):.1f} points of "
-        f"clean accuracy, and {'gained' if robust >= 0 else 'lost'} {abs(robust):.1f} points of "
-        "robust accuracy." + " The ordinary model has collapsed." * ordinary["collapsed"]
-    )
 
 
 def verdict(difference: dict[str, float] | None) -> str:
@@ -48,10 +38,27 @@ def verdict(difference: dict[str, float] | None) -> str:
     return "better" if difference["mean"] > 0 else "worse"
 
 
+def _verdict(row: dict[str, Any], comparison: Comparison) -> str:
+    """An arm that does not beat the constant answer is never called better."""
+    if _constant_warning(row, comparison):
+        return "no better than constant"
+    return verdict(row.get("robust_difference"))
+
+
+def _constant_warning(row: dict[str, Any], comparison: Comparison) -> str | None:
+    if "robust" not in row or comparison.get("constant") is None:
+        return None
+    means = {key: row[key]["mean"] for key in ("clean", "robust")}
+    interval = row["robust"]["low"], row["robust"]["high"]
+    return constant_warning(
+        means | {"constant": comparison["constant"], "robust_interval": interval}
+    )
+
+
 def cells(comparison: Comparison) -> list[list[str]]:
     """The table as people read it, with its header first."""
     base = comparison["arms"][0]["arm"]
-    header = ["Arm", "Clean, %", f"{comparison['method']}, %", f"Against {base}", "Verdict"]
+    header = ["Arm", "Clean, %", "Robust, %", f"Against {base}", "Verdict"]
     table = [[*header, "Gap", "Seconds", "Peak MiB"]]
     for row in comparison["arms"]:
         if "robust" not in row:
@@ -64,37 +71,45 @@ def cells(comparison: Comparison) -> list[list[str]]:
                 _percent(row["clean"]),
                 _percent(row["robust"]),
                 _percent(difference, "+") if difference else "",
-                verdict(difference),
+                _verdict(row, comparison),
                 f"{100 * row['generalisation_gap']:.1f}".replace("-", "−"),
                 f"{row['seconds']:,.1f}",
                 f"{row['peak_mib']:,.0f}" if row["peak_mib"] else "",
             ]
         )
+    if (constant := comparison.get("constant")) is not None:
+        table.append(["Constant answer", *[f"{100 * constant:.1f}"] * 2, *[""] * 5])
     return table
 
 
 def caption(comparison: Comparison) -> str:
-    seeds = len(comparison["seeds"])
-    sentences: list[str | None] = [
-        f"Means of {seeds} fresh seeds on {comparison['images']:,} test images, "
-        f"{threat(comparison['norm'], comparison['epsilon'])}.",
+    sentences = [
+        *(
+            f"{row['arm']}: {text}"
+            for row in comparison["arms"]
+            for text in _warnings(row, comparison)
+        ),
+        f"Means of {len(comparison['seeds'])} fresh seeds on {comparison['images']:,} test images, "
+        f"{threat_of(comparison)}.",
+        f"Robust is under {attacks_of(comparison)}.",
+        "The constant answer always names the commonest class." * ("constant" in comparison),
         "In brackets are 95% intervals over seeds and images. Differences are paired by both, "
         "and not adjusted for the number of arms.",
-        "Gap is the last epoch's robust accuracy on training images less that on validation.",
+        "Gap is the last epoch's robust accuracy on training images minus that on validation.",
         "Seconds and tensor memory are for one worker's training.",
         extra_data_note(comparison["extra_training_images"]),
     ]
-    for row in comparison["arms"]:
-        sentences += [f"{row['arm']}: {warning}" for warning in _warnings(row, seeds)]
     return " ".join(filter(None, sentences))
 
 
-def _warnings(row: dict[str, Any], seeds: int) -> list[str]:
+def _warnings(row: dict[str, Any], comparison: Comparison) -> list[str]:
     if "trial" not in row:
         return ["none of its trials could win."]
-    lost = seeds - len(row["seeds"])
+    lost = len(comparison["seeds"]) - len(row["seeds"])
     gap = f"{lost} of its seeds failed or collapsed and are left out, so it is not compared."
-    return [gap] * bool(lost) + row.get("warnings", [])
+    # The arm's mean is set beside the constant answer, in the place of each seed.
+    of_seeds = [text for text in row.get("warnings", []) if not text.startswith(NO_BETTER)]
+    return list(filter(None, [_constant_warning(row, comparison), gap * bool(lost), *of_seeds]))
 
 
 def markdown(comparison: Comparison) -> str:
@@ -142,10 +157,12 @@ def _flat(row: dict[str, Any], comparison: Comparison) -> dict[str, Any]:
         interval = row.get(name, {})
         flat[name] = interval.get("mean")
         flat |= {f"{name}_{end}": interval.get(end) for end in ("low", "high")}
-    flat["verdict"] = verdict(row.get("robust_difference"))
+    flat["verdict"] = _verdict(row, comparison)
     flat |= {key: row.get(key) for key in ("generalisation_gap", "seconds", "peak_mib")}
     flat |= {key: comparison[key] for key in ("method", "extra_training_images")}
-    return flat | {"warnings": " ".join(_warnings(row, len(comparison["seeds"])))}
+    flat["warnings"] = " ".join(_warnings(row, comparison))
+    flat |= {key: comparison.get(key) for key in ("constant", "norm", "epsilon")}
+    return flat | {"image_shape": "x".join(map(str, comparison.get("image_shape") or ()))}
 
 
 def _percent(interval: dict[str, float], sign: str = "") -> str:

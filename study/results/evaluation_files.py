@@ -14,8 +14,9 @@ from study.evaluation.workers import OpenWorkers
 from study.files import replacing, write_json
 from study.models.folder import EXAMPLES, IMAGE_TABLE, RESULT
 from study.results.console import progress_bar, say
+from study.results.judgement import figures, judged
 from study.results.spreadsheet import write_csv
-from study.results.wording import extra_data_note, threat
+from study.results.wording import extra_data_note, threat_of
 
 _COLUMNS = ("image", "label", "clean", "attacked", "robust", "broken_by", "broken_at")
 _TILE, _CAPTION, _GAP = 128, 16, 8
@@ -27,12 +28,17 @@ def score(
     classes: Sequence[str],
     subject: str,
     data_facts: dict[str, Any] | None,
+    validation: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Run it under a progress bar. `data_facts` are of the model's training, where known."""
+    """Run it under a progress bar. `data_facts` are of the model's training, where known.
+
+    `validation` is the model's saved epoch, if the test images are from the same data set.
+    """
     with progress_bar(f"{TITLES[evaluation.settings.preset]} on {subject}") as update:
         evaluation.run(workers, update)
-    extra = data_facts and data_facts["images"].get("extra", 0)
-    return summarise(evaluation, classes) | {"extra_training_images": extra}
+    counts = data_facts["images"] if data_facts else {}
+    extra = {"extra_training_images": counts.get("extra", 0) if data_facts else None}
+    return judged(summarise(evaluation, classes) | extra, validation, counts.get("val"))
 
 
 def write_evaluation(
@@ -91,21 +97,21 @@ def _draw_examples(path: Path, evaluation: Evaluation, classes: Sequence[str]) -
 
 
 def show_evaluation(result: dict[str, Any]) -> None:
-    say(f"On {result['images']:,} test images, {threat(result['norm'], result['epsilon'])}:")
-    for name, key in (("Clean accuracy", "clean"), (f"{result['method']} accuracy", "robust")):
-        low, high = result[f"{key}_interval"]
-        say(
-            f"  {name:<26}{result[key]:6.1%}  (95% interval {low:.1%} to {high:.1%}; "
-            f"mean of the classes {result[f'{key}_class_mean']:.1%})"
-        )
+    for line in evaluation_lines(judged(result)):
+        say(line)
+
+
+def evaluation_lines(result: dict[str, Any]) -> list[str]:
+    """A judged result in words, with its warnings first."""
+    details = [f"{title:<20}{value:6.1%}  ({detail})" for title, value, detail in figures(result)]
     after = (f"{attack} {share:.1%}" for attack, share in result["after_attack"].items())
-    say(f"  After each attack: {', '.join(after)}")
+    details.append(f"Accuracy left after each attack: {', '.join(after)}")
     if len(result["curve"]) > 1:
         curve = (f"{point['epsilon']:.4g}: {point['robust']:.1%}" for point in result["curve"])
-        say(f"  By radius: {', '.join(curve)}")
-    for note in filter(
-        None, [*result["adaptations"], extra_data_note(result["extra_training_images"])]
-    ):
-        say(f"  {note}")
-    for warning in result["warnings"]:
-        say(f"  Warning: {warning}")
+        details.append(f"Robust accuracy by ε: {', '.join(curve)}")
+    details += [*result["adaptations"], extra_data_note(result.get("extra_training_images")) or ""]
+    return [
+        *(f"Warning: {warning}" for warning in result["warnings"]),
+        f"On {result['images']:,} test images, {threat_of(result)}:",
+        *(f"  {line}" for line in details if line),
+    ]

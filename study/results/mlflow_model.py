@@ -1,20 +1,11 @@
-"""The winner as an MLflow model: its folder with a copy of this package, and no pickle."""
+"""Loads a winner that was logged to MLflow. Stored models name this module, so it must not move."""
 
-import tempfile
-import warnings
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput
 
-import study
-from study.models.folder import CARD, SEEN, WEIGHTS, load_model, read_card
-
-_NEEDED_TO_LOAD = ("numpy", "pillow", "pydantic", "safetensors", "timm", "torch")
+from study.models.folder import load_model
 
 
 class _Logits:
@@ -29,48 +20,3 @@ class _Logits:
 def _load_pyfunc(folder: str) -> _Logits:
     """MLflow calls it by this name."""
     return _Logits(folder)
-
-
-def log_winner(
-    client: MlflowClient, experiment: str, run: str, folder: Path, evaluation: dict[str, Any]
-) -> None:
-    """Safe to repeat: the same weights are logged once, and a broken upload is finished."""
-    tags = {"weights_sha256": evaluation["weights_sha256"], "study_run": run}
-    query = " AND ".join(f"tags.{key} = '{value}'" for key, value in tags.items())
-    found = client.search_logged_models([experiment], query)
-    model = found[0] if found else client.create_logged_model(experiment, "winner", run, tags)
-    if model.status != "READY":
-        with tempfile.TemporaryDirectory() as scratch:
-            _save(folder, Path(scratch), model.model_id, run)
-            client.log_model_artifacts(model.model_id, f"{scratch}/model")
-        client.finalize_logged_model(model.model_id, "READY")
-    outputs = client.get_run(run).outputs
-    if not outputs or model.model_id not in [each.model_id for each in outputs.model_outputs]:
-        client.log_outputs(run, [LoggedModelOutput(model.model_id, 0)])
-
-
-def _save(folder: Path, scratch: Path, model_id: str, run: str) -> None:
-    from mlflow import pyfunc  # A second that a study without a winner need not wait for.
-    from mlflow.models import Model, ModelSignature
-    from mlflow.types import Schema, TensorSpec
-
-    card, kind = read_card(folder), np.dtype(np.float32)
-    size, classes = card["architecture"]["image_size"], card["classes"]
-    (scratch / "best").mkdir()
-    for name in (CARD, WEIGHTS, SEEN):  # Not what an evaluation left there, such as users' images.
-        (scratch / "best" / name).symlink_to(folder / name)
-    warnings.filterwarnings("ignore", ".*input example was not provided")
-    pyfunc.save_model(
-        scratch / "model",
-        loader_module=__name__,
-        data_path=str(scratch / "best"),
-        # Naming `study` as a requirement would fetch someone else's package from PyPI.
-        code_paths=[str(Path(study.__file__).parent)],
-        pip_requirements=[f"{n}=={version(n).partition('+')[0]}" for n in _NEEDED_TO_LOAD],
-        mlflow_model=Model(run_id=run, model_id=model_id),
-        signature=ModelSignature(
-            Schema([TensorSpec(kind, (-1, 3, size, size))]),
-            Schema([TensorSpec(kind, (-1, len(classes)))]),
-        ),
-        metadata={"classes": classes},
-    )

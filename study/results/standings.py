@@ -5,10 +5,11 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from study.results.comparison import cost_of_robustness, markdown
+from study.results.comparison import markdown
 from study.results.console import console, say
 from study.results.evaluation_files import show_evaluation
-from study.results.tables import param_labels, params_of, ranking
+from study.results.judgement import judged_summary, ordinary_sentences
+from study.results.tables import finalist_attack, param_labels, params_of, ranking, trials_legend
 from study.results.wording import brief, listed
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
@@ -49,13 +50,21 @@ def show_trial(trial: Trial, space: Space) -> None:
 
 
 def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
+    summary = judged_summary(summary)
     best, trials = summary["best"], folder.journal.trials
-
     ranked = ranking([trial for trial in trials if trial.state != "failed"], best["trial"])
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
     # Arms vary too many settings for a terminal's width. The report has them all.
     params = ["arm"] if folder.space.arms else param_labels(folder.space)
-    for column in ("trial", "state", *params, "epochs", "clean", "robust", "APGD"):
+    for column in (
+        "trial",
+        "state",
+        *params,
+        "epochs",
+        "clean",
+        "robust",
+        finalist_attack(folder.space),
+    ):
         table.add_column(column, justify="right", overflow="fold")
     for trial in ranked[:MOST_ROWS]:
         table.add_row(
@@ -68,18 +77,18 @@ def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
             "" if trial.rescored is None else f"{trial.rescored:.1%}",
         )
     counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items())
-    say(f"\nTrials by validation accuracy, as the mean of the classes ({counts}):")
+    say(f"\nTrials ({counts}):")
     console.print(table)
-    say("robust: under the search's quick attack. APGD: the finalists, under a stronger one.")
+    say(trials_legend(folder.space, best["evaluation"]))
     points = (
         f"trial {t.number} ({t.best.val_clean:.1%} / {t.best.val_robust:.1%})"
         for t in front(trials)
     )
-    say(f"Front of clean / robust: {', '.join(points)}")
+    say(f"Pareto front (no trial is better in both clean / robust): {', '.join(points)}")
     say(f"\nWinner: trial {best['trial']}, {listed(best['params'])}")
     show_evaluation(best["evaluation"])
-    if cost := cost_of_robustness(summary):
-        say(f"  {cost}")
+    for sentence in ordinary_sentences(summary):
+        say(f"  {sentence}")
     if comparison := summary.get("comparison"):
         say(f"\n{markdown(comparison)}")
     say(f"Model: {folder.path / 'best'}")

@@ -24,6 +24,27 @@ def param_labels(space: Space) -> list[str]:
     return ["arm"] * bool(space.arms) + [label(key) for key in param_keys(space)]
 
 
+def finalist_attack(space: Space) -> str:
+    """The heading of the finalists' scores. Files call them `val_apgd`, whatever the preset."""
+    preset = getattr(space.base.search, "finalist_preset", "apgd")
+    return "APGD" if preset == "apgd" else preset
+
+
+def trials_legend(space: Space, result: dict[str, Any] | None) -> str:
+    """The study does not record its classes until there is a `result`."""
+    constant = "one over their number"
+    if result:  # A sample of the test images may lack some classes, but its matrix does not.
+        classes = (result.get("confusion") or {}).get("classes") or result["by_class"]
+        constant = f"{1 / len(classes):.1%}"
+    return (
+        "Accuracies are on validation, as the mean of the classes, where the constant answer "
+        f"scores {constant}. Robust is under the search's quick attack, and "
+        f"{finalist_attack(space)} is the finalists' score under that stronger attack. "
+        "Epsilon is the radius in training, gamma weighs the weights' norm, and sigma weighs TrH, "
+        "the trace of the loss's Hessian."
+    )
+
+
 def params_of(trial: Trial, space: Space) -> dict[str, Any]:
     values, arm = space.variants[trial.arm].fixed | trial.point, {"arm": trial.arm}
     return (arm if trial.arm else {}) | {label(key): values[key] for key in param_keys(space)}

@@ -1,5 +1,6 @@
 """Phrases that the terminal, the tables and the report share."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from study.robust.scores import constant_warning
@@ -13,6 +14,28 @@ def radius(epsilon: float) -> str:
 
 def threat(norm: str, epsilon: float) -> str:
     return f"{NORMS[norm]}, ε = {radius(epsilon)}"
+
+
+def threat_of(result: Mapping[str, Any]) -> str:
+    """With the size and channels at which ε applies, if the result records them."""
+    text = threat(result["norm"], result["epsilon"])
+    if not (shape := result.get("image_shape")):
+        return text
+    if len(shape) != 3:
+        return f"{text}, on inputs of shape {'×'.join(map(str, shape))}"
+    channels, height, width = shape
+    return f"{text}, at {height}×{width} pixels in {channels} channel{'s' * (channels != 1)}"
+
+
+def attacks_of(result: Mapping[str, Any]) -> str:
+    """What `robust` withstood. The standard preset runs `fast` after AutoAttack."""
+    if result["method"] == "AutoAttack" and "fast" in result.get("after_attack", ()):
+        return "AutoAttack + fast"
+    return result["method"]
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+z.1f} points".replace("-", "−")
 
 
 def beside_constant(clean: float, robust: float, constant: float) -> str:

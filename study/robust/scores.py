@@ -44,7 +44,7 @@ def constant_warning(result: Mapping[str, Any]) -> str | None:
     )
 
 
-def wilson_interval(successes: int, count: int) -> tuple[float, float]:
+def wilson_interval(successes: float, count: float) -> tuple[float, float]:
     """A 95% interval for a share. Unlike the normal one, it holds near 0 and 1."""
     z = 1.959964
     centre = (successes + z**2 / 2) / (count + z**2)

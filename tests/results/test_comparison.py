@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
-from study.results.comparison import cells, latex, markdown, write_comparison
+from study.results.comparison import caption, cells, latex, markdown, write_comparison
 from study.robust.scores import crossed_interval
 from tests.helpers import read_csv
 
@@ -50,3 +50,15 @@ def test_an_arms_name_stays_text(tmp_path):
     assert r"=a\|b \& 50% \\input{x} \<i\>" in markdown(hostile)
     assert r"b \& 50\% \textbackslash{}input\{x\}" in latex(hostile)
     assert latex(hostile).isascii()
+
+
+def test_an_arm_that_does_not_beat_the_constant_answer_is_not_called_better(tmp_path):
+    comparison = table("a") | {"constant": 0.6, "image_shape": [3, 8, 8], "method": "fast"}
+    write_comparison(tmp_path, comparison)
+    rows = read_csv(tmp_path / "comparison.csv")
+    assert (rows[3]["verdict"], rows[3]["constant"]) == ("no better than constant", "0.6")
+    assert cells(comparison)[-1][:3] == ["Constant answer", "60.0", "60.0"]
+    assert caption(comparison).startswith("base: No better than the constant answer")
+    assert "8×8 pixels in 3 channels" in markdown(comparison)
+    assert latex(comparison).isascii() and "AutoAttack" not in latex(comparison)
+    assert cells(comparison | {"constant": 0.1})[4][4] == "better"

@@ -1,12 +1,14 @@
 """The report of studies with made-up learning curves."""
 
 import base64
+import json
 import math
 import random
 import re
 
 import pytest
 
+from study.errors import InputError
 from study.results.report.analysis import edge_notes, importances
 from study.results.report.page import write_report
 from study.store.folder import read_study
@@ -14,7 +16,8 @@ from study.store.opening import open_study
 from study.store.trials import Trial
 from study.training.inputs import Inputs
 from tests.browser import NEEDS_CHROMIUM, open_report
-from tests.helpers import command, curve, small_space
+from tests.helpers import command, curve, read_json, small_space
+from tests.results.studies import finished_study, rewrite_summary, with_fast
 
 RANGES = {
     "train.gamma": {"low": 1e-6, "high": 1e-2, "log": True},
@@ -41,6 +44,7 @@ def made_up_study(path, trials):
     return study
 
 
+@pytest.mark.integration
 @NEEDS_CHROMIUM
 @pytest.mark.parametrize("trials", [0, 1, 1000])
 def test_it_is_usable_at_any_size(tmp_path, trials):
@@ -57,6 +61,7 @@ def test_it_is_usable_at_any_size(tmp_path, trials):
             assert page.evaluate("document.body.scrollHeight") < 3000
 
 
+@pytest.mark.integration
 def test_the_command_leaves_a_running_study_alone(tmp_path):
     made_up_study(tmp_path / "study", 8)
     with (journal := tmp_path / "study/trials.journal").open("ab") as file:
@@ -67,6 +72,75 @@ def test_the_command_leaves_a_running_study_alone(tmp_path):
     images = re.findall(r"svg\+xml;base64,([^\"]+)", (tmp_path / "study/report.html").read_text())
     assert sum(b">gamma<" in base64.b64decode(image) for image in images) == 2
     assert "Did you mean study" in command("report", ".", cwd=tmp_path, status=2).stderr
+
+
+@pytest.mark.integration
+@NEEDS_CHROMIUM
+def test_it_prints_whole_and_shows_scores_on_a_phone(tmp_path):
+    made_up_study(tmp_path / "long", 60)
+    rewrite_summary(finished_study(tmp_path), with_fast)
+    for name in ("long", "finished"):
+        with open_report(write_report(read_study(tmp_path / name))) as page:
+            page.set_viewport_size({"width": 700, "height": 1000})  # A4 inside its margins
+            page.emulate_media(media="print")
+            for box in page.locator(".scroll").all():
+                assert box.evaluate("b => b.scrollWidth <= b.clientWidth")
+                assert box.evaluate("b => b.scrollHeight <= b.clientHeight")
+            page.set_viewport_size({"width": 390, "height": 800})
+            page.emulate_media(media="screen")
+            robust = page.locator("#trials th", has_text="robust").bounding_box()
+            assert robust["x"] + robust["width"] < 390
+
+
+def test_only_its_own_report_is_replaced(tmp_path):
+    study = made_up_study(tmp_path, 0)
+    write_report(study)
+    path = write_report(study)
+    path.write_text("<!doctype html><title>My robustness study</title>")
+    with pytest.raises(InputError, match=r"report\.html"):
+        write_report(study)
+    assert "My robustness" in path.read_text()
+    # As the first release began its reports.
+    path.write_text(
+        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        '<title>a: robustness study</title>\n<link rel="icon" href="data:,">\n<style>'
+    )
+    assert "No trial" in write_report(study).read_text("utf-8")
+
+
+@pytest.mark.parametrize("lines", [0, 3, 20])
+def test_a_summary_of_trials_that_the_journal_lacks_is_left_out(tmp_path, lines):
+    journal = finished_study(tmp_path) / "trials.journal"
+    kept = journal.read_bytes().splitlines(keepends=True)[:lines]
+    journal.write_bytes(b"".join(kept))
+    page = write_report(read_study(journal.parent)).read_text("utf-8")
+    assert "trials.journal lacks" in page and "Robust accuracy</div>" not in page
+
+
+def test_another_studys_trial_does_not_pass_for_the_winner(tmp_path):
+    study = made_up_study(tmp_path / "other", 4)
+    (study.path / "summary.json").write_bytes(
+        (finished_study(tmp_path) / "summary.json").read_bytes()
+    )
+    assert "trials.journal lacks" in write_report(study).read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "lost", ["best", "best.evaluation.by_class", "best.evaluation.curve", "ordinary.clean", None]
+)
+def test_an_incomplete_summary_is_left_out(tmp_path, lost):
+    path = finished_study(tmp_path) / "summary.json"
+    summary = part = read_json(path)
+    if lost:
+        *parents, last = lost.split(".")
+        for key in parents:
+            part = part[key]
+        del part[last]
+    path.write_text(json.dumps(summary)[: None if lost else 200])
+    page = write_report(read_study(path.parent)).read_text("utf-8")
+    assert "leaves out its winner" in page and 'id="trials"' in page
+    assert str(tmp_path) not in page
 
 
 def test_the_setting_that_matters_is_the_most_important(tmp_path):

@@ -2,15 +2,21 @@
 
 import hashlib
 import json
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from study.results.judgement import judged_summary
+from study.results.mlflow.experiment import open_experiment
+from study.results.mlflow.result import result_metrics, result_tags
 from study.results.mlflow.view import experiment_tags, page
-from study.results.mlflow_model import log_winner
+from study.results.mlflow.winner import log_winner
 from study.results.tables import param_keys, params_of, trial_row
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
@@ -28,7 +34,6 @@ _ARTIFACTS = (
     *("report.html", "summary.json", "trials.csv", "evaluation/evaluation.json"),
     *("comparison.csv", "comparison.md", "comparison.tex"),
 )
-_COSTS = ("clean_given_up", "robust_gained")
 
 
 @dataclass
@@ -46,10 +51,7 @@ class Runs:
     def __init__(self, uri: str, folder: StudyFolder) -> None:
         self.client, self.folder, self.space = MlflowClient(uri), folder, folder.space
         name = self.space.base.name
-        experiment = self.client.get_experiment_by_name(name)
-        self.experiment = (
-            experiment.experiment_id if experiment else self.client.create_experiment(name)
-        )
+        self.experiment = open_experiment(self.client, name)
         self.page = page(self.experiment, folder)
         self.known = {
             run.data.tags.get("trial", "study"): _Known(
@@ -59,7 +61,6 @@ class Runs:
         }
         self._synced: dict[int, tuple[Trial, str]] = {}
         self.parent = self._run("study", name, {}, time.time())
-        self._introduced = False
 
     def _existing(self) -> list[Run]:
         runs: list[Run] = []
@@ -77,11 +78,6 @@ class Runs:
             if self._synced.get(trial.number) != (trial, shown):
                 self._sync_trial(trial, shown)
                 self._synced[trial.number] = trial, shown
-        if not self._introduced:
-            self.client.log_dict(self.parent.id, self.space.resolved(), "settings.json")
-            for key, value in experiment_tags(self.folder, self.parent.id).items():
-                self.client.set_experiment_tag(self.experiment, key, value)
-            self._introduced = True
         if summary:
             self._sync_result(summary)
         # Tags, since these may change between launches, and MLflow's parameters may not.
@@ -90,6 +86,27 @@ class Runs:
         tags |= {f"data_sha256.{split}": digest for split, digest in data["sha256"].items()}
         self._write(self.parent, tags, [], {})
         self._set_status(self.parent, state, None)
+
+    def uploads(self, summary: dict[str, Any] | None) -> dict[str, Callable[[], object]]:
+        """All but the scores and states, by name. Each is safe to repeat, or to leave out."""
+        client, run, path = self.client, self.parent.id, self.folder.path
+        uploads: dict[str, Callable[[], object]] = {
+            "the saved view": self._save_view,
+            "settings.json": partial(client.log_dict, run, self.space.resolved(), "settings.json"),
+        }
+        if summary:
+            for name in _ARTIFACTS:
+                if (path / name).exists():
+                    uploads[name] = partial(client.log_artifact, run, str(path / name))
+            weights = summary["best"]["evaluation"]["weights_sha256"]
+            uploads["the model"] = partial(
+                log_winner, client, self.experiment, run, path / "best", weights
+            )
+        return uploads
+
+    def _save_view(self) -> None:
+        for key, value in experiment_tags(self.folder, self.parent.id).items():
+            self.client.set_experiment_tag(self.experiment, key, value)
 
     def _sync_trial(self, trial: Trial, state: str) -> None:
         links = {"trial": str(trial.number), "mlflow.parentRunId": self.parent.id}
@@ -123,28 +140,21 @@ class Runs:
         self._set_status(run, state, trial.ended)
 
     def _sync_result(self, summary: dict[str, Any]) -> None:
-        best, path = summary["best"], self.folder.path
-        result = best["evaluation"]
-        facts = {
-            key: result[key] for key in ("method", "images", "norm", "epsilon", "weights_sha256")
-        }
-        tags = {f"test_{key}": str(value) for key, value in facts.items()}
-        tags |= {
-            f"best_{k}": str(v) for k, v in ({"trial": best["trial"]} | best["params"]).items()
-        }
-        tags["summary_sha256"] = hashlib.sha256(json.dumps(summary).encode()).hexdigest()
-        if tags.items() <= self.parent.tags.items():
+        digest = hashlib.sha256(json.dumps(summary).encode()).hexdigest()
+        summary = judged_summary(summary)
+        tags = result_tags(summary) | {"summary_sha256": digest}
+        # Not by the description, which the user may have edited.
+        if all(
+            self.parent.tags.get(key) == tags[key] for key in ("summary_sha256", "test_attacks")
+        ):
             return
-        for name in _ARTIFACTS:
-            if (path / name).exists():
-                self.client.log_artifact(self.parent.id, str(path / name))
-        log_winner(self.client, self.experiment, self.parent.id, path / "best", result)
         # A study that is extended or scored again gets its new result at the next step.
         step = int(self.parent.tags.get("results", 0))
-        at = _millis(max(trial.ended or 0 for trial in self.folder.journal.trials))
-        metrics = [Metric(f"test_{key}", result[key], at, step) for key in ("clean", "robust")]
-        cost = summary.get("ordinary") or {}
-        metrics += [Metric(key, cost[key], at, step) for key in _COSTS if key in cost]
+        at = _millis(max((trial.ended or 0 for trial in self.folder.journal.trials), default=0))
+        # MLflow cannot delete a metric. NaN keeps an earlier result's from passing for this one's.
+        earlier = self.client.get_run(self.parent.id).data.metrics
+        scores = dict.fromkeys(earlier, math.nan) | result_metrics(summary)
+        metrics = [Metric(key, value, at, step) for key, value in scores.items()]
         self._write(self.parent, tags | {"results": str(step + 1)}, metrics, {})
 
     def _run(self, key: str, name: str, tags: dict[str, str], started: float) -> _Known:

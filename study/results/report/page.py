@@ -1,23 +1,77 @@
 """Gathers what the report shows, and fills in its template."""
 
 import base64
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from study.files import write_bytes
-from study.results import comparison
+from study.errors import InputError, cause
+from study.files import refuse_to_replace, write_bytes
+from study.results import comparison, judgement
+from study.results.console import say
 from study.results.report import analysis, plots
-from study.results.tables import param_labels, params_of, ranking, trial_row
-from study.results.wording import brief, extra_data_note, threat
+from study.results.tables import (
+    finalist_attack,
+    param_labels,
+    params_of,
+    ranking,
+    trial_row,
+    trials_legend,
+)
+from study.results.wording import attacks_of, brief, extra_data_note, points, threat, threat_of
 from study.settings.sections.data import BUILT_IN_SOURCES
 from study.store.folder import StudyFolder
 from study.store.trials import Trial, contenders
 from study.training.epochs import robustness_collapse
 
+# Every release's page.html has this in its head.
+_OUR_HEAD = re.compile(rb': robustness study</title>\s*<link rel="icon" href="data:,">')
+# What a missing field, or one of another type, raises on its way to the page.
+_BAD_FIELD = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    jinja2.UndefinedError,
+)
+
+
+def check_report_path(folder: Path) -> Path:
+    """Where the report goes. Refuses if someone else's file is there."""
+    path = folder / "report.html"
+    if path.is_file():
+        with path.open("rb") as file:
+            if _OUR_HEAD.search(file.read(4096)):
+                return path
+    refuse_to_replace([path] if path.exists() else [])
+    return path
+
 
 def write_report(study: StudyFolder, show_images: bool = False) -> Path:
+    """A summary.json that cannot be used is left out, and the page says so first."""
+    path = check_report_path(study.path)
+    try:
+        page = _render(_contents(study, _summary(study), show_images))
+    except _BAD_FIELD as error:
+        # If the summary was not the cause, this fails again.
+        contents = _contents(study, None, show_images)
+        why = (
+            error
+            if isinstance(error, InputError)
+            else f"summary.json is incomplete ({cause(error)})."
+        )
+        problem = f"{why} The report leaves out its winner and test scores."
+        problem = problem.replace(str(study.path), "DIR")  # A path may name a person.
+        page = _render(contents | {"warnings": [problem]})
+        say(f"Warning: {problem}")
+    write_bytes(path, page.encode(errors="replace"))
+    return path
+
+
+def _render(contents: dict[str, Any]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -25,15 +79,29 @@ def write_report(study: StudyFolder, show_images: bool = False) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "brief": brief}
-    page = templates.get_template("page.html").render(_contents(study, show_images))
-    write_bytes(path := study.path / "report.html", page.encode(errors="replace"))
-    return path
+    templates.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
+    templates.filters |= {"brief": brief, "points": points, "attacks": attacks_of}
+    return templates.get_template("page.html").render(contents)
 
 
-def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
+def _summary(study: StudyFolder) -> dict[str, Any] | None:
+    """Judged, and checked against the journal, which may have been cut short or begun again."""
+    if not (summary := study.summary()):
+        return None
+    best, ended = summary["best"], {t.number: t for t in study.journal.trials if t.ended}
+    winner, validation = ended.get(best["trial"]), best["validation"]
+    kept = (validation["epoch"], validation["robust_loss"])
+    has_winner = winner and kept in [(epoch.epoch, epoch.robust_loss) for epoch in winner.history]
+    if not has_winner or len(ended) < sum(summary["trials"].values()):
+        raise InputError("summary.json describes trials that trials.journal lacks.")
+    return judgement.judged_summary(summary)
+
+
+def _contents(
+    study: StudyFolder, summary: dict[str, Any] | None, show_images: bool
+) -> dict[str, Any]:
     space, base = study.space, study.space.base
-    trials, summary = study.journal.trials, study.summary()
+    trials = study.journal.trials
     ranked = ranking(trials, summary["best"]["trial"] if summary else None)
     scored = [trial for trial in ranked if trial.history and trial.state != "failed"]
     leaders = contenders(trials, base.search.min_clean) or scored
@@ -46,7 +114,9 @@ def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
         "name": base.name,
         # A folder's path may name a person or a machine.
         "source": Path(base.data.source).name,
-        "threat": threat(base.evaluate.norm, base.evaluate.epsilon),
+        "threat": threat_of(evaluation)
+        if evaluation
+        else threat(base.evaluate.norm, base.evaluate.epsilon),
         "provenance": study.provenance,
         "states": {
             state: count
@@ -57,9 +127,15 @@ def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
         "best_settings": best and best.settings(space),
         "params": best and params_of(best, space),
         "evaluation": evaluation,
-        "ordinary": summary and summary.get("ordinary"),
+        "warnings": evaluation["warnings"] if evaluation else [],
+        "figures": evaluation and judgement.figures(evaluation),
+        "differences": summary and judgement.differences(summary),
+        "ordinary": summary and judgement.ordinary_note(summary),
+        "min_clean": base.search.min_clean,
         "notes": _notes(study, best, summary),
         "comparison": arms and (comparison.cells(arms), comparison.caption(arms)),
+        "legend": trials_legend(space, evaluation),
+        "finalist_attack": finalist_attack(space),
         "columns": param_labels(space),
         "rows": [trial_row(trial, space) for trial in ranked],
         "plots": best and _plots(study, scored, best, evaluation),
@@ -71,10 +147,8 @@ def _contents(study: StudyFolder, show_images: bool) -> dict[str, Any]:
 
 def _notes(study: StudyFolder, best: Trial | None, summary: dict[str, Any] | None) -> list[str]:
     notes = [extra_data_note(study.provenance["data"]["images"].get("extra"))]
-    if summary:
-        notes += summary["best"]["evaluation"]["warnings"]
-        if later := len(study.journal.trials) - sum(summary["trials"].values()):
-            notes.append(f"The winner was chosen before the last {later:,} of the trials began.")
+    if summary and (later := len(study.journal.trials) - sum(summary["trials"].values())):
+        notes.append(f"The winner was chosen before the last {later:,} of the trials began.")
     if best:
         notes += [
             "It predicts one class, so it cannot win. More epochs may help." * best.best.collapsed
@@ -105,7 +179,7 @@ def _plots(
 def _layers(
     study: StudyFolder, best: Trial, arms: dict[str, Any] | None
 ) -> dict[str, dict[str, list[float]]]:
-    """Each layer's last TrH, by the arm whose winner it is of."""
+    """Each layer's last TrH, for the winner of each arm."""
     numbers = [row["trial"] for row in arms["arms"] if "trial" in row] if arms else [best.number]
     table: dict[str, dict[str, list[float]]] = {}
     for trial in (study.journal.trials[number] for number in numbers):

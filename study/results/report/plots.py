@@ -32,7 +32,7 @@ _STYLE: Any = {
     "svg.hashsalt": "study",
     "text.parse_math": False,
     "text.usetex": False,
-    "font.size": 9.5,
+    "font.size": 10.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -48,7 +48,7 @@ def _plot(draw: Callable[..., None]) -> Callable[..., str]:
     @wraps(draw)
     def image(*arguments: Any) -> str:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-            figure, content = Figure((4.4, 3.1), layout="constrained"), io.BytesIO()
+            figure, content = Figure((4.1, 3.0), layout="constrained"), io.BytesIO()
             draw(figure.subplots(), *arguments)
             figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
         return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
@@ -118,7 +118,7 @@ def importance(axes: Axes, shares: dict[str, float]) -> None:
 def clean_against_robust(axes: Axes, trials: list[Trial], best: Trial) -> None:
     unbeaten = [(trial.best.val_clean, trial.best.val_robust) for trial in front(trials)]
     if len(unbeaten) > 1:
-        axes.plot(*zip(*unbeaten, strict=True), color=ORANGE, linewidth=1, label="front")
+        axes.plot(*zip(*unbeaten, strict=True), color=ORANGE, linewidth=1, label="Pareto front")
     _scatter(axes, trials, best, lambda trial: trial.best.val_clean)
     axes.set_xlabel("clean accuracy on validation")
     _as_percent(axes.xaxis)
@@ -170,6 +170,8 @@ def bound_terms(axes: Axes, trial: Trial) -> None:
 @_plot
 def robustness_curve(axes: Axes, evaluation: dict[str, Any]) -> None:
     points = [(0, evaluation["clean"]), *((p["epsilon"], p["robust"]) for p in evaluation["curve"])]
-    axes.plot(*zip(*points, strict=True), color=BLUE, marker="o", linestyle=":")
-    axes.set(xlabel="ε", ylabel=f"{evaluation['method']} accuracy", ylim=(-0.03, 1.03))
+    axes.plot(*zip(*points, strict=True), color=BLUE, marker="o", linestyle=":", label="winner")
+    axes.axhline(evaluation["constant"], color=GREY, label="constant answer")
+    axes.set(xlabel="ε", ylabel="robust accuracy on test", ylim=(-0.03, 1.03))
     _as_percent(axes.yaxis)
+    _legend(axes)
