@@ -31,7 +31,7 @@ def attacks_of(result: Mapping[str, Any]) -> str:
     """What `robust` withstood. The standard preset runs `fast` after AutoAttack."""
     if result["method"] == "AutoAttack" and "fast" in result.get("after_attack", ()):
         return "AutoAttack + fast"
-    return result["method"]
+    return "the fast attack" if result["method"] == "fast" else result["method"]
 
 
 def points(difference: float) -> str:
