@@ -33,6 +33,7 @@ _ENVIRONMENT = {
 }
 _SECRETS = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 _log = logging.getLogger(__name__)
+_log.addHandler(logging.NullHandler())  # With no log open, Python would print to the terminal.
 
 
 class Mirror:
