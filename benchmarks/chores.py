@@ -84,8 +84,10 @@ def inside_training(title: str, name: str, changes: dict[str, object], scratch: 
 
     trainer.best_weights = copy.deepcopy(trainer.model.state_dict())  # As after any epoch.
     store = Checkpoints(str(scratch))
-    saving = statistics.median(seconds(lambda: store.save(0, trainer.state_dict())) for _ in "abc")
-    loading = seconds(lambda: trainer.load_state_dict(store.load(0)))
+    saving = statistics.median(
+        seconds(lambda: store.save(0, trainer.state_dict(), space.base)) for _ in "abc"
+    )
+    loading = seconds(lambda: trainer.load_state_dict(store.load(0, space.base)))
     row(
         *(title, f"{step:.3f}", f"{making / step:.1%}", f"{statistics.mean(waits[1:]) / step:.1%}"),
         *(f"{(scratch / 'trial-0.pt').stat().st_size / 2**20:.0f}", f"{saving:.2f}"),

@@ -14,9 +14,10 @@ from benchmarks import models
 from benchmarks.autoattack import reference_survivors
 from benchmarks.measure import header, row
 from study.models.fast.view import FastView
-from study.robust.attacks import pgd
+from study.robust.attacks.pgd import Pgd
 from study.robust.margin_attack import survives_margin_attack
 from study.robust.threat import Ball
+from study.settings.sections.train import TrainSettings
 
 
 def measure(folder: Path, limit: int) -> tuple[float, ...]:
@@ -31,7 +32,8 @@ def measure(folder: Path, limit: int) -> tuple[float, ...]:
 
     start = ball.uniform(images.shape, torch.Generator(images.device).manual_seed(0))
     loss = partial(F.cross_entropy, target=labels, reduction="none")
-    plain = correct & (model(pgd(view, loss, images, start, ball, 10)).argmax(1) == labels)
+    points = Pgd(TrainSettings(attack_steps=10)).perturb(view, loss, images, start, ball)
+    plain = correct & (model(points).argmax(1) == labels)
     return *(100 * standing.double().mean().item() for standing in (reference, ours, plain)), ratio
 
 

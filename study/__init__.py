@@ -1,9 +1,12 @@
 """Find the most adversarially robust vision transformer for your images, and prove it."""
 
+import logging
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 # Imported on first use, so that `--help` and `--dry-run` do not wait for torch.
 _HOMES = {

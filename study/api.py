@@ -7,14 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from study.command import study_folder
+from study.command import study_launch
 from study.results.tables import trial_columns, trial_row
-from study.settings.reader import read_space
 from study.store.folder import read_study
 
 
 def run_study(
-    space: str | Path,
+    space: str | Path | None = None,
     data: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     output: str | Path | None = None,
@@ -28,11 +27,10 @@ def run_study(
         f"{key}={value if isinstance(value, str | Path) else json.dumps(value, default=float)}"
         for key, value in (settings or {}).items()
     ]
-    resolved = read_space(str(space), overrides, None if data is None else str(data))
-    folder = study_folder(output, resolved)
-    from study.search import driver  # It brings in Ray, which reading results does not need.
+    launch = study_launch(space, overrides, None if data is None else str(data), output)
+    from study.pipeline import stages  # It brings in Ray, which reading results does not need.
 
-    return driver.run_study(resolved, folder) | {"folder": folder}
+    return stages.run_study(launch) | {"folder": launch.folder}
 
 
 def load_trials(folder: str | Path) -> pd.DataFrame:

@@ -4,20 +4,23 @@ import argparse
 import io
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from study.errors import InputError, StudyError, cause
+from study.errors import InputError, StudyError, cause, is_out_of_memory
 from study.files import check_writable, file_name
-from study.settings.reader import bundled_spaces
+from study.robust.registry import load_parts
+from study.settings.reader import bundled_spaces, read_request
 from study.settings.reference import help_text
-from study.settings.space import Space
 from study.settings.values import absolute
+from study.store.resuming import Launch, plan_launch
+
+_LESS_MEMORY = "Lower train.micro_batch for training, or the batch size of the evaluation."
 
 
-def space_parser(command: str, description: str) -> argparse.ArgumentParser:
+def space_parser(command: str, description: str, required: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"python -m study.{command}",
         description=description,
@@ -26,7 +29,7 @@ def space_parser(command: str, description: str) -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--space",
-        required=True,
+        required=required,
         help=f"a YAML file, or a bundled space: {', '.join(bundled_spaces())}",
     )
     parser.add_argument("--data", metavar="SOURCE", help="a folder of images, a CSV file or a name")
@@ -47,8 +50,20 @@ def output_folder(path: str | Path) -> Path:
     return folder
 
 
-def study_folder(path: str | Path | None, space: Space) -> Path:
-    return output_folder(path or Path("studies", file_name(space.base.name)))
+def study_launch(
+    space: str | Path | None, overrides: Sequence[str], data: str | None, output: str | Path | None
+) -> Launch:
+    """A study's folder and settings. With no space, they are the folder's own."""
+    if space is None and output is None:
+        raise InputError("Give --space to start a study, or --output DIR to go on with one.")
+    request = read_request(space, overrides, data)
+    if output is None:
+        output = Path("studies", file_name(str(request.applied_to(request.file or {})["name"])))
+    launch = plan_launch(request, Path(absolute(str(output))))
+    load_parts(launch.space)
+    if launch.note:
+        print(launch.note, file=sys.stderr)
+    return launch
 
 
 def finish(main: Callable[[], None], when_stopped: str = "") -> NoReturn:
@@ -73,6 +88,10 @@ def finish(main: Callable[[], None], when_stopped: str = "") -> NoReturn:
         status, message = 1, f"Error: {error}"
     except (OSError, MemoryError) as error:
         status, message = 1, f"Error: {cause(error)}. {when_stopped}"
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        status, message = 1, f"Error: out of memory ({cause(error)}). {_LESS_MEMORY}"
     except KeyboardInterrupt:
         status, message = 128 + stopped_by, f"Interrupted. {when_stopped}"
     if message:

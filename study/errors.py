@@ -14,6 +14,16 @@ class StudyError(RuntimeError):
     """The input was fine, but the work failed. Exit status 1."""
 
 
+class Diverged(StudyError):
+    """The loss is no longer finite. All workers of a group raise it at the same step."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a RuntimeError, on a GPU and on a CPU."""
+    said = re.search("out of memory|allocate memory", str(error), re.IGNORECASE)
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known word, or nothing."""
     words = list(known)

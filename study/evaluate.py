@@ -110,6 +110,7 @@ def main() -> None:
 def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) -> None:
     # These bring in torch, which --help and bad arguments need not wait for.
     with heavy_imports():
+        from study.cluster import address
         from study.data.dataset import Dataset
         from study.evaluation.schedule import Evaluation
         from study.evaluation.workers import local_workers
@@ -120,7 +121,6 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         from study.results.console import say
         from study.results.evaluation_files import score, show_evaluation, write_evaluation
         from study.results.plan import describe_architecture
-        from study.search import cluster_address
 
     check_evaluation_output(output)
     hardware.keep_freed_memory()
@@ -147,8 +147,8 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         say(f"            It has no test split, so they are a held-out part of its {total:,}.")
 
     workers = partial(local_workers, count=arguments.workers)
-    if cluster_address():
-        from study.cluster.pool import cluster_workers
+    if address():
+        from study.pipeline.attack_workers import cluster_workers
 
         workers = partial(cluster_workers, count=arguments.workers, say=say)
     evaluation = Evaluation(model, split, settings, seed, output)

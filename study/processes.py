@@ -14,7 +14,10 @@ from study.errors import StudyError
 
 Work = Callable[[Any], Any]
 
+SECONDS_TO_SEND = 5
+
 _work: Work
+_outside_work: threading.Lock
 
 
 @contextmanager
@@ -30,9 +33,7 @@ def process_pool(
     except BrokenProcessPool:
         raise StudyError(when_killed) from None
     except BaseException:
-        # Work under way is not waited for, and nor is the rest of a result that was cut short.
-        parent_end.close()
-        pool._result_queue._writer.close()  # type: ignore[attr-defined]
+        parent_end.close()  # Work under way is not waited for.
         raise
     finally:
         pool.shutdown(cancel_futures=True)
@@ -40,19 +41,27 @@ def process_pool(
 
 
 def _start(prepare: Callable[[], Work], lifeline: Any, parent_end: Any) -> None:
-    global _work
+    global _work, _outside_work
+    _outside_work = threading.Lock()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     parent_end.close()
     threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
     _work = prepare()
+    _outside_work.acquire()
 
 
 def _exit_with_parent(lifeline: Any) -> None:
     """The pipe ends when the parent closes it or dies, even by SIGKILL."""
     lifeline.poll(None)
+    # Half a result would leave a living parent waiting for the rest.
+    _outside_work.acquire(timeout=SECONDS_TO_SEND)
     os._exit(0)
 
 
 def _do(item: Any) -> Any:
-    return _work(item)
+    _outside_work.release()
+    try:
+        return _work(item)
+    finally:
+        _outside_work.acquire()

@@ -2,18 +2,22 @@
 
 import json
 
-from study.command import finish, space_parser, study_folder
+from study.command import finish, space_parser, study_launch
 from study.imports import heavy_imports
-from study.settings.reader import read_space
 
 
 def main() -> None:
     parser = space_parser(
         "run",
         "Search for the most robust model, track the trials in MLflow, and score the winner with\n"
-        "AutoAttack. Running it again on the same folder resumes the study.",
+        "AutoAttack. Running it again on the same folder resumes the study, and --output alone\n"
+        "goes on with that folder's own settings.",
+        required=False,
     )
     parser.add_argument("--output", metavar="DIR", help="the study folder (default: studies/NAME)")
+    parser.add_argument(
+        "--verbose", action="store_true", help="also show the log, with workers' tracebacks"
+    )
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument(
         "--dry-run", action="store_true", help="check the settings, print them as JSON, and stop"
@@ -27,7 +31,8 @@ def main() -> None:
         help="download the weights and the data set to the cache, check the images, and stop",
     )
     arguments = parser.parse_args()
-    space = read_space(arguments.space, arguments.set, arguments.data)
+    launch = study_launch(arguments.space, arguments.set, arguments.data, arguments.output)
+    space = launch.space
 
     # The imports below bring in torch and Ray, which the answers above need not wait for.
     if arguments.dry_run:
@@ -44,11 +49,10 @@ def main() -> None:
 
         estimate(space)
     else:
-        output = study_folder(arguments.output, space)
         with heavy_imports():
-            from study.pipeline.driver import run_study
+            from study.pipeline.stages import run_study
 
-        run_study(space, output)
+        run_study(launch, arguments.verbose)
 
 
 if __name__ == "__main__":

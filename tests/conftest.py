@@ -13,7 +13,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # No test may reach a developer's own cluster or tracking server, or report on its use.
-for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
     os.environ.pop(name, None)
 os.environ |= {
     "RAY_USAGE_STATS_ENABLED": "0",

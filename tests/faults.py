@@ -39,19 +39,21 @@ SPACE = {
 }
 
 
-def assert_undisturbed(folder, space):
+def assert_undisturbed(folder, space, threads=1):
     """Every trial has, bit for bit, the curve that it gets when it is trained alone."""
-    threads, inputs = torch.get_num_threads(), Inputs.gather(space)
-    torch.set_num_threads(1)
+    before, inputs = torch.get_num_threads(), Inputs.gather(space)
+    torch.set_num_threads(threads)
     try:
         for trial in Journal(folder / "trials.journal").trials:
+            if not trial.history:
+                continue
             trainer = inputs.new_trainer(trial.settings(space), WorkerGroup(CPU))
             for epoch in trial.history:
                 trainer.advance()
                 for name in ("robust_loss", "weight_term", "trh", "val_robust"):
                     assert getattr(epoch, name) == getattr(trainer.history[-1], name), trial
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
 
 
 def inject(cluster, kills, seed=0, longest_pause=30):

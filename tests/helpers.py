@@ -19,6 +19,7 @@ from study.training.epochs import Epoch
 from study.training.inputs import Inputs
 
 ROOT = Path(__file__).parents[1]
+FORMAT_1 = ROOT / "tests/stored/format_1"
 PRETRAINED = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 CPU = torch.device("cpu")
 
@@ -42,7 +43,7 @@ SMALL = {
 }
 
 
-# For what takes too long for every change. docs/architecture.md lists them.
+# For what takes too long for CI. docs/architecture.md lists them.
 LONG = pytest.mark.skipif(not os.environ.get("STUDY_LONG_TESTS"), reason="needs STUDY_LONG_TESTS=1")
 
 

@@ -1,4 +1,4 @@
-"""Starts or joins Ray."""
+"""Starts Ray, joins a cluster, or uses the Ray that the caller has started."""
 
 import logging
 import os
@@ -7,45 +7,40 @@ import socket
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import psutil
 import ray
+from ray._private import auto_init_hook, ray_constants
 from ray.autoscaler.v2.sdk import get_cluster_status
 
+from study import cluster
 from study.cluster.reaper import reaping
+from study.environment import environment
 from study.errors import InputError, StudyError, cause, redact
-from study.search import cluster_address
 
 Node = dict[str, float]
+
+_LOGGER = logging.getLogger(__name__)
 
 
 @contextmanager
 def connected() -> Iterator[None]:
-    address = cluster_address()
+    with ExitStack() as stack:
+        _log_rays_messages(stack)
+        if not ray.is_initialized():
+            _connect(cluster.address(), stack)
+        yield
+
+
+def _connect(address: str | None, stack: ExitStack) -> None:
     if address and address != "auto":
         _check_reachable(address)
-    warnings.filterwarnings("ignore", module=r"ray\.")
-    for name in ("ray", "ray.train", "ray.tune"):
-        logging.getLogger(name).handlers = [logging.NullHandler()]
-        logging.getLogger(name).propagate = False
-    # Reports of lost nodes and workers, with pages of their logs, have no switch of their own.
-    ray._private.worker.print_to_stdstream = lambda data, ignore_prefix: None
+    _keep_ray_private(local=not address, stack=stack)
     on_termination = signal.getsignal(signal.SIGTERM)
     others = set(psutil.Process().children(recursive=True))
-    with ExitStack() as stack:
-        try:
-            _start(address)
-            signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in place.
-            if not address:
-                stack.enter_context(
-                    reaping(set(psutil.Process().children(recursive=True)) - others)
-                )
-            yield
-        finally:
-            ray.shutdown()
-
-
-def _start(address: str | None) -> None:
+    reaper = stack.enter_context(ExitStack())
+    stack.callback(ray.shutdown)
     try:
         with _native_output_dropped():
             ray.init(
@@ -58,6 +53,52 @@ def _start(address: str | None) -> None:
         if address:
             raise InputError(f"RAY_ADDRESS: cannot join {address} ({cause(error)}).") from None
         raise StudyError(f"Ray did not start ({cause(error)}).") from None
+    signal.signal(signal.SIGTERM, on_termination)  # Ray puts its own in place.
+    if not address:
+        reaper.enter_context(reaping(set(psutil.Process().children(recursive=True)) - others))
+
+
+def _keep_ray_private(local: bool, stack: ExitStack) -> None:
+    """No usage reports, no upload of the working folder, and a local Ray on loopback only.
+
+    Ray's processes read the environment, but this one has read it already, on importing Ray.
+    """
+    stack.enter_context(environment({"RAY_USAGE_STATS_ENABLED": "0"}, keep_users=False))
+    switches = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV")}
+    # Otherwise a call that comes after the shutdown would start another Ray.
+    switches["RAY_ENABLE_AUTO_CONNECT"] = auto_init_hook, "enable_auto_connect"
+    if local:
+        # Whatever its name says, it decides on every system whether Ray stays on loopback.
+        switches["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = ray_constants, "ENABLE_RAY_CLUSTER"
+    stack.enter_context(environment(dict.fromkeys(switches, "0")))
+    for variable, (module, name) in switches.items():
+        if os.environ[variable] == "0":
+            _replace(module, name, False, stack)
+
+
+def _log_rays_messages(stack: ExitStack) -> None:
+    """They go to the study's log, and not to the terminal."""
+    stack.enter_context(warnings.catch_warnings())
+    warnings.filterwarnings("ignore", module=r"ray\.")
+    for name in ("ray", "ray.train", "ray.tune"):
+        _replace(logging.getLogger(name), "handlers", [_ToStudyLog(logging.WARNING)], stack)
+        _replace(logging.getLogger(name), "propagate", False, stack)
+
+    def log_lines(data: dict[str, Any], ignore_prefix: bool) -> None:
+        _LOGGER.warning("Ray: %s", "\n".join(data.get("lines", [])))
+
+    # Reports of lost nodes and workers, with pages of their logs, have no switch of their own.
+    _replace(ray._private.worker, "print_to_stdstream", log_lines, stack)
+
+
+class _ToStudyLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _LOGGER.warning("Ray: %s", self.format(record))
+
+
+def _replace(owner: object, name: str, value: Any, stack: ExitStack) -> None:
+    stack.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from ray.util.placement_group import placement_group, remove_placement_group
 
+from study import cluster
 from study.cluster.connection import Node, live_nodes, nodes_are_coming
 from study.errors import InputError
-from study.search import cluster_address
 from study.settings.sections.search import SearchSettings
 
 # A worker's own torch, and the helper processes that Ray Train starts for it.
@@ -18,38 +18,38 @@ BYTES_PER_CPU_WORKER = 2 << 30
 
 @dataclass(frozen=True)
 class Layout:
-    """What each crew, the workers of one trial, asks of the cluster."""
+    """What each worker group asks of the cluster."""
 
     workers: int
     gpus: float
     threads: int
-    most_crews: int
+    most_groups: int
     scales: bool = False
-    """Whether to ask for crews that do not fit yet, so that an autoscaler adds nodes."""
+    """Whether to ask for groups that do not fit yet, so that an autoscaler adds nodes."""
 
     @property
     def resources(self) -> dict[str, float]:
         return {"GPU": self.gpus} if self.gpus else {"CPU": self.threads}
 
-    def crews_on(self, nodes: list[Node]) -> int:
+    def groups_on(self, nodes: list[Node]) -> int:
         if self.gpus:
             slots = sum(int(n.get("GPU", 0)) * math.floor(1 / self.gpus + 1e-6) for n in nodes)
         else:
             slots = sum(int(node.get("CPU", 0)) // self.threads for node in nodes)
-        return min(self.most_crews, slots // self.workers)
+        return min(self.most_groups, slots // self.workers)
 
-    def describe(self, crews: int) -> str:
+    def describe(self, groups: int) -> str:
         device = f"{self.gpus:g} GPU" if self.gpus else f"CPU, {_count(self.threads, 'thread')}"
-        return f"{crews} × {_count(self.workers, 'worker')} ({device} each)"
+        return f"{groups} × {_count(self.workers, 'worker')} ({device} each)"
 
 
-def plan_layout(search: SearchSettings, most_crews: int, nodes: list[Node], local: bool) -> Layout:
+def plan_layout(search: SearchSettings, most_groups: int, nodes: list[Node], local: bool) -> Layout:
     gpus = search.gpus_per_worker
     if gpus is None:
         gpus = float(any(node.get("GPU") for node in nodes))
     workers, most = (
         search.workers_per_trial,
-        min(most_crews, search.concurrent_trials or most_crews),
+        min(most_groups, search.concurrent_trials or most_groups),
     )
     threads = 1
     if not gpus:
@@ -57,22 +57,22 @@ def plan_layout(search: SearchSettings, most_crews: int, nodes: list[Node], loca
             memory = sum(node.get("memory", 0) for node in nodes)
             most = min(most, max(1, int(memory // BYTES_PER_CPU_WORKER) // workers))
         # Cores that no further trial can use become threads.
-        crews = Layout(workers, 0, 1, most).crews_on(nodes)
-        while crews and Layout(workers, 0, threads + 1, most).crews_on(nodes) == crews:
+        groups = Layout(workers, 0, 1, most).groups_on(nodes)
+        while groups and Layout(workers, 0, threads + 1, most).groups_on(nodes) == groups:
             threads += 1
     return Layout(workers, gpus, threads, most, bool(search.concurrent_trials) and not local)
 
 
-def await_layout(search: SearchSettings, most_crews: int, say: Callable[[str], None]) -> Layout:
+def await_layout(search: SearchSettings, most_groups: int, say: Callable[[str], None]) -> Layout:
     """A layout with room for a trial, now or once nodes have joined. Ray would wait for ever."""
-    local = not cluster_address()
+    local = not cluster.address()
     patience = 0 if local else search.node_wait_seconds
     deadline, demand = time.monotonic() + patience, None
     try:
         while True:
             nodes = live_nodes()
-            layout = plan_layout(search, most_crews, nodes, local)
-            if layout.crews_on(nodes):
+            layout = plan_layout(search, most_groups, nodes, local)
+            if layout.groups_on(nodes):
                 return layout
             kind = "GPU" if layout.gpus else "CPU"
             shortfall = (

@@ -1,9 +1,10 @@
-"""The actor that starts each crew as a Ray Train run, and starts it again when it is lost.
+"""The actor that starts each worker group as a Ray Train run, and starts it again when it is lost.
 
 The runs are not the driver's own threads, since a thread that is inside Ray when the driver
 disconnects makes Ray end the process.
 """
 
+import os
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +15,19 @@ from ray.train.v2._internal.callbacks.placement_group_callback import PlacementG
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from study.cluster.dispatcher import Failure
+from study.cluster.failure import Failure
 from study.cluster.layout import Layout
 from study.errors import cause
 from study.imports import heavy_imports
 
 # A death while starting may be a preemption, so it takes more of those to give up.
 MOST_FAILED_STARTS, MOST_DEATHS_WHILE_STARTING = 3, 12
+_TRAIN_SWITCHES = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # Each of these is one more actor for every group.
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 
 
 def _serve(config: dict[str, Any]) -> None:
@@ -32,7 +39,7 @@ def _serve(config: dict[str, Any]) -> None:
 
 def _without_unused_helpers(trainer: Any) -> Any:
     """Ray Train's placement-group cleaner needs the dashboard. Without one it frees nothing, and
-    itself outlives a killed driver. The relay frees a lost crew's placement group instead.
+    itself outlives a killed driver. The dispatcher frees a lost group's placement instead.
     Ray Data's actors would serve no data set, and each takes seconds to start."""
     unused = PlacementGroupCleanerCallback | DatasetsCallback
     kept = [each for each in trainer._create_default_callbacks() if not isinstance(each, unused)]
@@ -41,17 +48,21 @@ def _without_unused_helpers(trainer: Any) -> Any:
 
 
 @dataclass
-class Keeper:
+class Supervisor:
     layout: Layout
     scratch: str
     config: dict[str, Any]
-    """What every worker gets: the relay, and a reference to the workbench."""
+    """What every worker gets: the dispatcher, and a reference to the pool's `setup`."""
 
-    def keep_one_crew(self) -> None:
-        """Returns when the relay sends the workers home."""
-        relay, failed_starts = self.config["relay"], 0
-        while not ray.get(relay.is_closed.remote()):
-            name = f"crew-{uuid.uuid4().hex[:12]}"
+    def __post_init__(self) -> None:
+        # This is the actor's own process. Ray Train passes them on to its controllers.
+        os.environ.update(_TRAIN_SWITCHES | dict(os.environ))
+
+    def run_group(self) -> None:
+        """Runs one worker group, restarting it on failure, until shutdown."""
+        dispatcher, failed_starts = self.config["dispatcher"], 0
+        while not ray.get(dispatcher.is_closed.remote()):
+            name = f"group-{uuid.uuid4().hex[:12]}"
             try:
                 _without_unused_helpers(self._trainer(name)).fit()
                 return
@@ -59,19 +70,19 @@ class Keeper:
                 errors = getattr(error, "worker_failures", {}).values()
                 reason = cause(next(iter(errors), error))
                 killed = any(word in str(error) for word in ("died", "killed", "preempt"))
-            had_joined = ray.get(relay.disband.remote(name, reason))
+            had_joined = ray.get(dispatcher.remove.remote(name, reason))
             failed_starts = 0 if had_joined else failed_starts + 1
             if failed_starts >= (MOST_DEATHS_WHILE_STARTING if killed else MOST_FAILED_STARTS):
                 message = (
                     f"Workers failed to start {failed_starts} times in a row ({reason}). Every "
                     "node needs `study` installed, enough memory, and a way to reach the others."
                 )
-                ray.get(relay.close.remote(Failure("study", message)))
+                ray.get(dispatcher.close.remote(Failure("study", message)))
 
     def _trainer(self, name: str) -> Any:
         layout = self.layout
         options: dict[str, Any] = {
-            "train_loop_config": self.config | {"crew": name, "threads": layout.threads},
+            "train_loop_config": self.config | {"name": name, "threads": layout.threads},
             "scaling_config": ScalingConfig(
                 num_workers=layout.workers,
                 use_gpu=bool(layout.gpus),
@@ -80,7 +91,7 @@ class Keeper:
             "run_config": RunConfig(
                 name=name,
                 storage_path=self.scratch,
-                # Ray Train would restart preempted workers itself, behind the relay's back.
+                # Ray Train would restart preempted workers itself, unknown to the dispatcher.
                 failure_config=FailureConfig(max_failures=0, max_preemption_failures=0),
             ),
         }

@@ -7,77 +7,57 @@ from typing import Any
 
 import numpy as np
 
-from study.files import file_name, write_json
-from study.pipeline.retraining import Retrainer, Retraining, Scored
+from study.pipeline.context import Study
+from study.pipeline.retraining import Scored
 from study.results.comparison import write_comparison
 from study.results.tables import params_of
 from study.robust.scores import crossed_interval
-from study.settings.validation import validate
-from study.store.folder import StudyFolder
+from study.store.summary import Best, Comparison, Ordinary
 from study.store.trials import Trial
 from study.training.epochs import Epoch
 
-ORDINARY = {
-    **dict.fromkeys(("train.epsilon", "train.sigma", "train.gamma", "train.awp", "train.s2o"), 0),
-    "train.loss": "at",
-    # Its best epoch is then the most accurate one, as anyone would pick it.
-    "search.min_clean": 1,
-}
 
-
-def add_comparisons(
-    retrainer: Retrainer, winners: list[Trial], summary: dict[str, Any]
-) -> dict[str, Any]:
-    """`winners` has the best trial of each arm, the study's winner first."""
-    study, base = retrainer.study, retrainer.study.space.base
-    wanted: dict[tuple[str, int] | None, Retraining] = {
-        (winner.arm, seed): _on_seed(study, winner, seed)
-        for seed in base.seeds
-        for winner in winners
-    }
-    if base.evaluate.ordinary:
-        settings = validate(winners[0].settings(study.space).flat() | ORDINARY)
-        wanted[None] = Retraining("the ordinary model", settings, study.path / "ordinary")
-    scored = dict(zip(wanted, retrainer.run(list(wanted.values())), strict=True))
-
-    if ordinary := scored.get(None):
-        summary = summary | {"ordinary": _cost(summary["best"]["evaluation"], ordinary.evaluation)}
-    if study.space.arms:
-        runs: dict[str, dict[int, Scored]] = {arm: {} for arm in study.space.arms}
-        for key, run in scored.items():
-            # A model that predicts one class would count as robust on all of that class.
-            if key and run and not run.evaluation["collapsed"]:
-                runs[key[0]][key[1]] = run
-        summary = summary | {"comparison": _comparison(study, winners, runs, summary)}
-        write_comparison(study.path, summary["comparison"])
-    write_json(study.path / "summary.json", summary)
-    return summary
-
-
-def _on_seed(study: StudyFolder, winner: Trial, seed: int) -> Retraining:
-    arm = f"{list(study.space.arms).index(winner.arm)}-{file_name(winner.arm)}"
-    return Retraining(
-        f"{winner.arm}, seed {seed}",
-        winner.settings(study.space).model_copy(update={"seed": seed}),
-        study.path / "comparison" / arm / f"seed-{seed}",
-        measures_memory=True,
+def cost_of_robustness(best: Best, scored: Scored) -> Ordinary:
+    winner, ordinary = best["evaluation"], scored.evaluation
+    return Ordinary(
+        clean=ordinary["clean"],
+        robust=ordinary["robust"],
+        clean_interval=ordinary["clean_interval"],
+        robust_interval=ordinary["robust_interval"],
+        collapsed=ordinary["collapsed"],
+        method=ordinary["method"],
+        clean_given_up=ordinary["clean"] - winner["clean"],
+        robust_gained=winner["robust"] - ordinary["robust"],
     )
 
 
-def _cost(winner: dict[str, Any], ordinary: dict[str, Any]) -> dict[str, Any]:
-    kept = ("clean", "robust", "clean_interval", "robust_interval", "collapsed")
-    return {key: ordinary[key] for key in kept} | {
-        "clean_given_up": ordinary["clean"] - winner["clean"],
-        "robust_gained": winner["robust"] - ordinary["robust"],
-    }
+def compare_arms(
+    study: Study, winners: list[Trial], retrained: dict[tuple[str, int], Scored], best: Best
+) -> Comparison:
+    runs: dict[str, dict[int, Scored]] = {arm: {} for arm in study.space.arms}
+    for (arm, seed), run in retrained.items():
+        # A model that predicts one class would count as robust on all of that class.
+        if not run.evaluation["collapsed"]:
+            runs[arm][seed] = run
+    result = next((run.evaluation for run in retrained.values()), best["evaluation"])
+    comparison = Comparison(
+        method=result["method"],
+        images=result["images"],
+        image_shape=result["image_shape"],
+        constant=result["constant"],
+        norm=result["norm"],
+        epsilon=result["epsilon"],
+        extra_training_images=result["extra_training_images"],
+        seeds=study.space.base.seeds,
+        arms=_rows(study, winners, runs),
+    )
+    write_comparison(study.folder.path, dict(comparison))
+    return comparison
 
 
-def _comparison(
-    study: StudyFolder,
-    winners: list[Trial],
-    runs: dict[str, dict[int, Scored]],
-    summary: dict[str, Any],
-) -> dict[str, Any]:
+def _rows(
+    study: Study, winners: list[Trial], runs: dict[str, dict[int, Scored]]
+) -> list[dict[str, Any]]:
     base_arm, trials, rows = next(iter(runs)), {winner.arm: winner for winner in winners}, []
     seeds = study.space.base.seeds
     for arm, own in runs.items():
@@ -95,9 +75,7 @@ def _comparison(
                 )
                 row[f"{name}_difference"] = crossed_interval(ours - theirs, -1)
         rows.append(row)
-    result = summary["best"]["evaluation"]
-    facts = ("method", "images", "norm", "epsilon", "extra_training_images")
-    return {key: result[key] for key in facts} | {"seeds": seeds, "arms": rows}
+    return rows
 
 
 def _scores(runs: list[Scored]) -> dict[str, Any]:

@@ -1,35 +1,35 @@
 """What a study will cost, from a few steps timed on the workers that would run it."""
 
 import math
-from operator import itemgetter
+from functools import partial
 
-from study.cluster.pool import hire
+from study.cluster.pool import open_pool
+from study.cluster.worker import Worker
 from study.evaluation.autoattack import PRESETS, TITLES, passes
+from study.pipeline.worker_setup import WorkerSetup
 from study.results.console import duration, say
 from study.results.plan import show_plan
 from study.search.policy import most_trials
-from study.search.tasks import TimeTrial, Workbench
-from study.settings.schema import Settings
+from study.settings.schema import DECLARED, Settings
 from study.settings.space import Space
 from study.training.inputs import Inputs
-from study.training.timing import VALIDATION_PASSES, Timing
+from study.training.timing import VALIDATION_PASSES, Timing, time_trial
 from study.training.trainer import gap_epochs, gap_images
-
-# Searched settings whose largest value makes a trial slowest or largest.
-_COSTLY = (
-    *("epochs", "attack", "attack_steps", "batch_size", "epsilon", "loss", "awp", "s2o"),
-    *("depth", "image_size"),
-)
 
 
 def _costliest(space: Space) -> Settings:
     return space.at(
         {
-            key: (min if key == "model.patch_size" else max)(values)
+            key: pick(options.extremes)
             for key, options in space.ranges.items()
-            if key.endswith((*_COSTLY, "patch_size")) and None not in (values := options.extremes)
+            if (pick := DECLARED[key].costliest) and None not in options.extremes
         }
     )
+
+
+def _time_trial(settings: Settings, worker: Worker) -> Timing:
+    worker.clear()
+    return time_trial(worker.shared.inputs.new_trainer(settings, worker.group))
 
 
 def _attack_seconds(timing: Timing, attacks: tuple[str, ...], classes: int) -> float:
@@ -41,13 +41,13 @@ def estimate(space: Space) -> None:
     show_plan(space, inputs)
     search, trials = space.base.search, most_trials(space)
     timed: list[tuple[Timing, Settings]] = []
-    with hire(search, Workbench(inputs), trials, say) as crews:
-        at_once = crews.capacity()
+    with open_pool(search, trials, say, WorkerSetup(inputs, None)) as pool:
+        at_once = pool.capacity()
         for settings in map(_costliest, space.variants.values()):
-            # On every crew, so that they compete for cores and memory as they will in the study.
-            orders = [crews.submit(TimeTrial(settings), itemgetter(0)) for _ in range(at_once)]
-            timed += [(order.result(), settings) for order in orders]
-        memory = "GPU memory" if crews.layout.gpus else "RAM"
+            # On every group, so that they compete for cores and memory as they will in the study.
+            tasks = [pool.submit(partial(_time_trial, settings)) for _ in range(at_once)]
+            timed += [(task.result()[0], settings) for task in tasks]
+        memory = "GPU memory" if pool.layout.gpus else "RAM"
     timing, settings = max(timed, key=lambda pair: pair[0].steps * pair[0].step_seconds)
 
     data, workers = inputs.data(settings), search.workers_per_trial

@@ -1,36 +1,37 @@
-"""Trains and scores fixed settings outside the search: the ordinary model, and each arm's seeds."""
+"""Trains and scores fixed settings after the search: the ordinary model, and each arm's seeds.
+
+Each ends as a model folder, which a later launch finds and keeps.
+"""
 
 import hashlib
-import pickle
 from collections.abc import Callable
-from concurrent.futures import wait
 from dataclasses import dataclass
-from operator import itemgetter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import ray
 
-from study.cluster.dispatcher import Failure
-from study.cluster.pool import Crews, advanced
+from study.cluster.failure import Failure
+from study.cluster.worker import Worker
 from study.evaluation.schedule import Evaluation
-from study.evaluation.workers import OpenWorkers
-from study.models.folder import CARD, load_model, read_card, save_model
+from study.files import file_name
+from study.models.folder import load_model, model_file, read_card, save_model
+from study.models.outputs import CARD
+from study.pipeline.context import Study
 from study.results.console import progress_bar, say
 from study.results.evaluation_files import score, write_evaluation
-from study.search.tasks import Advance, MeasureMemory
-from study.settings.schema import SAME_RESULT, Settings
-from study.store.folder import StudyFolder
-from study.training.inputs import Inputs
+from study.search.source import TrialSpec
+from study.search.tuning import run_trials
+from study.settings.declaration import UNSET
+from study.settings.schema import DECLARED, Settings
+from study.settings.stored import as_they_ran, training_settings
+from study.settings.validation import validate
+from study.store.trials import Trial
+from study.training.epochs import Epoch
+from study.training.timing import peak_tensor_bytes
 
-
-@dataclass(frozen=True)
-class Retraining:
-    title: str
-    settings: Settings
-    folder: Path
-    measures_memory: bool = False
+_ORDINARY = {key: each.ordinary for key, each in DECLARED.items() if each.ordinary is not UNSET}
 
 
 @dataclass(frozen=True)
@@ -43,81 +44,145 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Retrainer:
-    """Each retraining ends as a model folder, which a later launch finds and keeps."""
+class Retrained:
+    """Retrainings that failed are left out."""
 
-    study: StudyFolder
-    inputs: Inputs
-    crews: Callable[[], Crews]
-    attackers: OpenWorkers
+    ordinary: Scored | None
+    seeds: dict[tuple[str, int], Scored]
+    """By arm and seed."""
 
-    def run(self, retrainings: list[Retraining]) -> list[Scored | None]:
-        """None stands for a retraining that failed."""
-        if missing := [each for each in retrainings if not self._is_saved(each)]:
-            self._train({self._key(each): each for each in missing})
-        self.study.checkpoints.drop_retrainings()
-        return [self._score(each) if self._is_saved(each) else None for each in retrainings]
 
-    def _key(self, retraining: Retraining) -> str:
-        """The study's id vouches for the data and the starting weights."""
-        settings = retraining.settings
-        model = settings.model.model_dump(exclude={"weights"})
-        train = settings.train.model_dump(exclude=set(SAME_RESULT))
-        parts = (self.study.id, settings.seed, settings.search.min_clean, model, train)
-        return hashlib.sha256(repr((*parts, retraining.title)).encode()).hexdigest()[:16]
+@dataclass(frozen=True)
+class _Retraining:
+    title: str
+    settings: Settings
+    folder: Path
+    measures_memory: bool = False
 
-    def _is_saved(self, retraining: Retraining) -> bool:
-        card = read_card(retraining.folder) if (retraining.folder / CARD).exists() else {}
-        return card.get("retraining") == self._key(retraining)
 
-    def _train(self, retrainings: dict[str, Retraining]) -> None:
-        crews = self.crews()
-        with progress_bar("Retraining") as update:
-            peaks = self._measure_memory(retrainings)
-            for key, each in retrainings.items():
-                ray.get(crews.relay.book.remote(key, pickle.dumps(Advance(key, each.settings))))
-            running = {crews.relay.advance.remote(key): key for key in retrainings}
-            shares = dict.fromkeys(retrainings, 0.0)
-            while running:
-                crews.capacity()
-                for reply in ray.wait(list(running), timeout=1)[0]:
-                    key, outcome = running.pop(reply), advanced(ray.get(reply))
-                    each = retrainings[key]
-                    shares[key] = 1.0 if isinstance(outcome, Failure) else outcome.share
-                    if shares[key] < 1:
-                        running[crews.relay.advance.remote(key)] = key
-                        continue
-                    crews.relay.release.remote(key)
-                    if isinstance(outcome, Failure):
-                        say(f"Training {each.title} failed. {outcome.message}")
-                    else:
-                        self._save(each, peaks.get(key))
-                update(sum(shares.values()) / len(shares), f"{len(running)} to go")
+def retrain(study: Study, winners: list[Trial]) -> Retrained:
+    """`winners` has the best trial of each arm, the study's winner first."""
+    base = study.space.base
+    wanted: dict[tuple[str, int] | None, _Retraining] = {
+        (winner.arm, seed): _on_seed(study, winner, seed)
+        for seed in base.seeds
+        for winner in winners
+    }
+    if base.evaluate.ordinary:
+        settings = validate(winners[0].settings(study.space).flat() | _ORDINARY)
+        wanted[None] = _Retraining("the ordinary model", settings, study.folder.path / "ordinary")
+    if missing := [each for each in wanted.values() if not _is_saved(each)]:
+        pool, peaks = study.pool, _measure_memory(study, missing)
+        with progress_bar(
+            "Training more seeds" if base.seeds else "Training an ordinary model"
+        ) as update:
+            run_trials(_Queue(study, missing, peaks, update), pool, study.folder.tensorboard)
+    study.folder.checkpoints.drop_retrainings()
+    scored = {key: _score(study, each) for key, each in wanted.items() if _is_saved(each)}
+    return Retrained(scored.get(None), {key: run for key, run in scored.items() if key})
 
-    def _measure_memory(self, retrainings: dict[str, Retraining]) -> dict[str, int]:
-        orders = {
-            key: self.crews().submit(MeasureMemory(each.settings), itemgetter(0))
-            for key, each in retrainings.items()
-            if each.measures_memory
+
+def _on_seed(study: Study, winner: Trial, seed: int) -> _Retraining:
+    arm = f"{list(study.space.arms).index(winner.arm)}-{file_name(winner.arm)}"
+    return _Retraining(
+        f"{winner.arm}, seed {seed}",
+        winner.settings(study.space).model_copy(update={"seed": seed}),
+        study.folder.path / "comparison" / arm / f"seed-{seed}",
+        measures_memory=True,
+    )
+
+
+def _is_saved(retraining: _Retraining) -> bool:
+    card = read_card(retraining.folder) if model_file(retraining.folder, CARD).exists() else {}
+    wanted = training_settings(retraining.settings.flat())
+    return "retraining" in card and training_settings(as_they_ran(card["settings"])) == wanted
+
+
+def checkpoint_key(study_id: str, settings: Settings, title: str) -> str:
+    """Data and initial weights are fixed for a study id, so the key omits them."""
+    used = training_settings(settings.flat())
+    model, train = (
+        {
+            key: value
+            for key, value in vars(getattr(settings, name)).items()
+            if f"{name}.{key}" in used
         }
-        while wait(orders.values(), timeout=1).not_done:
-            self.crews().capacity()
-        # A failure here costs only this figure. If training fails too, that is reported.
-        return {key: order.result() for key, order in orders.items() if not order.exception()}
+        for name in ("model", "train")
+    )
+    parts = (study_id, settings.seed, settings.search.min_clean, model, train, title)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
-    def _save(self, retraining: Retraining, peak_bytes: int | None) -> None:
-        key, settings = self._key(retraining), retraining.settings
-        saved, model = self.study.checkpoints.load_finished(key), self.inputs.new_model(settings)
+
+def _measure_memory(study: Study, retrainings: list[_Retraining]) -> dict[str, int]:
+    tasks = {
+        each.title: study.pool.submit(partial(_peak_bytes, each.settings))
+        for each in retrainings
+        if each.measures_memory
+    }
+    # A failure here costs only this figure. If training fails too, that is reported.
+    return {title: task.result()[0] for title, task in tasks.items() if not task.exception()}
+
+
+def _peak_bytes(settings: Settings, worker: Worker) -> int:
+    worker.clear()
+    new_trainer = partial(worker.shared.inputs.new_trainer, settings, worker.group)
+    return peak_tensor_bytes(new_trainer, worker.group.device)
+
+
+class _Queue:
+    """Retrainings as a source of trials, none of which is pruned."""
+
+    def __init__(
+        self,
+        study: Study,
+        retrainings: list[_Retraining],
+        peaks: dict[str, int],
+        update: Callable[[float, str], None],
+    ) -> None:
+        self.study, self.peaks, self.update = study, peaks, update
+        self.all = {checkpoint_key(study.folder.id, r.settings, r.title): r for r in retrainings}
+        self.waiting, self.shares = list(self.all), dict.fromkeys(self.all, 0.0)
+
+    def next_trial(self) -> TrialSpec | None:
+        if not self.waiting:
+            return None
+        each = self.all[key := self.waiting.pop(0)]
+        # The key too, since another winner brings another retraining of the same title.
+        name = f"{each.title[:50]}-{key[:6]}"
+        return TrialSpec(key, name, each.settings)
+
+    def record(self, key: str, history: list[Epoch]) -> bool:
+        self.shares[key] = len(history) / self.all[key].settings.train.epochs
+        left = sum(share < 1 for share in self.shares.values())
+        self.update(sum(self.shares.values()) / len(self.shares), f"{left} to go")
+        return False
+
+    def end(self, key: str, failure: Failure | None) -> None:
+        each, inputs, self.shares[key] = self.all[key], self.study.inputs, 1.0
+        if failure:
+            say(f"Training {each.title} failed. {failure.message}")
+            return
+        saved = self.study.folder.checkpoints.load_finished(key, each.settings)
+        model = inputs.new_model(each.settings)
         model.load_state_dict(saved["best_weights"])
-        notes = {"history": saved["history"], "peak_bytes": peak_bytes, "retraining": key}
-        save_model(model, retraining.folder, settings, self.inputs.data(settings), **notes)
+        notes = {"history": saved["history"], "peak_bytes": self.peaks.get(each.title)}
+        save_model(
+            model, each.folder, each.settings, inputs.data(each.settings), retraining=key, **notes
+        )
 
-    def _score(self, retraining: Retraining) -> Scored:
-        folder, model = retraining.folder, load_model(retraining.folder)
-        test = self.inputs.data(retraining.settings).test
-        threat = retraining.settings.evaluate.model_copy(update={"curve": []})
-        evaluation = Evaluation(model, test, threat, self.study.space.base.seed, folder)
-        card, progress = read_card(folder), evaluation.progress
-        result = score(evaluation, self.attackers, model.classes, retraining.title, card["data"])
-        write_evaluation(folder, evaluation, result, model.classes)
-        return Scored(result, progress.clean == test.labels, progress.standing(0), card)
+    def tick(self) -> None:
+        pass
+
+
+def _score(study: Study, retraining: _Retraining) -> Scored:
+    folder, model = retraining.folder, load_model(retraining.folder)
+    test = study.inputs.data(retraining.settings).test
+    threat = retraining.settings.evaluate.model_copy(update={"curve": []})
+    evaluation, card = (
+        Evaluation(model, test, threat, study.space.base.seed, folder),
+        read_card(folder),
+    )
+    result = score(evaluation, study.attackers, model.classes, retraining.title, card["data"])
+    write_evaluation(folder, evaluation, result, model.classes)
+    outcome = evaluation.progress
+    return Scored(result, outcome.clean == test.labels, outcome.standing(0), card)

@@ -5,39 +5,44 @@ from typing import Any
 
 from study.errors import StudyError
 from study.evaluation.schedule import Evaluation
-from study.evaluation.workers import OpenWorkers
 from study.files import write_json
 from study.models.classifier import Classifier
-from study.models.folder import save_model
-from study.results.console import progress_bar
+from study.models.folder import load_model, save_model
+from study.pipeline.context import Study
+from study.results.console import progress_bar, say
 from study.results.evaluation_files import score, write_evaluation
-from study.results.tables import params_of
+from study.results.tables import params_of, write_trials
 from study.robust.scores import class_mean
-from study.store.folder import FORMAT, StudyFolder
+from study.store.folder import StudyFolder
+from study.store.summary import FORMAT, SUMMARY, Summary
 from study.store.trials import Trial, contenders, front
-from study.training.inputs import Inputs
 
 _AGAINST_COLLAPSE = (
     "Try more epochs, a smaller batch, less augmentation, or a smaller epsilon, sigma or gamma."
 )
 
 
-def choose_winners(folder: StudyFolder, inputs: Inputs, workers: OpenWorkers) -> list[Trial]:
-    """Each arm's finalist that stands up best to the APGD preset, which a trial cannot merely
-    blunt. The best of them comes first. An arm may have none."""
+def choose_winners(study: Study) -> list[Trial]:
+    """Each arm's best trial, the study's winner first. An arm may have none.
+
+    The finalists are ranked again with a stronger attack, since a model may resist only the
+    cheap one.
+    """
+    folder = study.folder
     finalists = [trial for arm in folder.space.variants for trial in folder.finalists(arm)]
+    _report_missing_checkpoints(folder, finalists)
     if not finalists:
         raise StudyError(_why_no_winner(folder))
     is_contested = len({trial.arm for trial in finalists}) < len(finalists)
     for trial in finalists:
         if trial.rescored is None and is_contested:
             settings = trial.settings(folder.space)
-            val = inputs.data(settings).val
-            cheap = settings.evaluate.model_copy(update={"preset": "apgd", "curve": []})
-            model = _best_model(folder, inputs, trial)
-            evaluation = Evaluation(model, val, cheap, settings.seed, folder.path / "rescoring")
+            model, val = _best_model(study, trial), study.inputs.data(settings).val
+            changes: dict[str, Any] = {"preset": settings.search.finalist_preset, "curve": []}
+            threat = settings.evaluate.model_copy(update=changes)
+            evaluation = Evaluation(model, val, threat, settings.seed, folder.path / "rescoring")
             with progress_bar(f"Re-scoring trial {trial.number}") as update:
-                standing = evaluation.run(workers, update).standing(0)
+                standing = evaluation.run(study.attackers, update).standing(0)
             folder.journal.rescore(trial.number, class_mean(standing, val.labels))
     ranked = sorted(
         (folder.journal.trials[trial.number] for trial in finalists),
@@ -47,31 +52,35 @@ def choose_winners(folder: StudyFolder, inputs: Inputs, workers: OpenWorkers) ->
     winners: dict[str, Trial] = {}
     for trial in ranked:
         winners.setdefault(trial.arm, trial)
+    write_trials(folder)
+    folder.drop_spent_checkpoints()
     return list(winners.values())
 
 
-def publish(
-    folder: StudyFolder, inputs: Inputs, winner: Trial, workers: OpenWorkers
-) -> dict[str, Any]:
-    """Score the winner on the test split, and write `best/`, `evaluation/` and `summary.json`."""
-    settings, model = winner.settings(folder.space), _best_model(folder, inputs, winner)
-    data, output = inputs.data(settings), folder.path / "evaluation"
+def score_winner(study: Study, winner: Trial) -> Summary:
+    """Score it on the test split, and write `best/`, `evaluation/` and `summary.json`."""
+    folder, settings, model = study.folder, winner.settings(study.space), _best_model(study, winner)
+    data, output = study.inputs.data(settings), folder.path / "evaluation"
     evaluation = Evaluation(model, data.test, settings.evaluate, settings.seed, output)
-    result = score(evaluation, workers, model.classes, f"trial {winner.number}", data.facts())
+    title, validation = (
+        f"trial {winner.number}",
+        asdict(winner.best) | {"val_apgd": winner.rescored},
+    )
+    result = score(evaluation, study.attackers, model.classes, title, data.facts(), validation)
     if result["collapsed"]:
         raise StudyError(
             f"The best trial, {winner.number}, has collapsed: it predicts one class for the "
             f"{result['images']} test images, so it is not exported. {_AGAINST_COLLAPSE}"
         )
     trials = folder.journal.trials
-    summary = {
+    summary: Summary = {
         "format": FORMAT,
         "name": settings.name,
         "best": {
             "trial": winner.number,
             "params": params_of(winner, folder.space),
             "evaluation": result,
-            "validation": asdict(winner.best) | {"val_apgd": winner.rescored},
+            "validation": validation,
         },
         "data": data.facts(),
         "trials": {
@@ -83,18 +92,35 @@ def publish(
             for t in front(trials)
         ],
     }
-    # The summary goes first and comes back last, so it never describes another trial's model.
-    (folder.path / "summary.json").unlink(missing_ok=True)
+    # Delete summary.json first and write it last, so a crash cannot pair it with another model.
+    (folder.path / SUMMARY).unlink(missing_ok=True)
     save_model(model, folder.path / "best", settings, data, validation=asdict(winner.best))
     write_evaluation(output, evaluation, result, model.classes)
-    write_json(folder.path / "summary.json", summary)
+    write_json(folder.path / SUMMARY, summary)
     return summary
 
 
-def _best_model(folder: StudyFolder, inputs: Inputs, trial: Trial) -> Classifier:
-    model = inputs.new_model(trial.settings(folder.space))
-    model.load_state_dict(folder.checkpoints.load_finished(trial.number)["best_weights"])
+def _best_model(study: Study, trial: Trial) -> Classifier:
+    folder, settings = study.folder, trial.settings(study.space)
+    model = study.inputs.new_model(settings)
+    try:
+        weights = folder.checkpoints.load_finished(trial.number, settings)["best_weights"]
+    except StudyError:
+        if trial.number not in folder.exported():
+            raise
+        weights = load_model(folder.path / "best").state_dict()
+    model.load_state_dict(weights)
     return model
+
+
+def _report_missing_checkpoints(folder: StudyFolder, kept: list[Trial]) -> None:
+    for arm in folder.space.variants:
+        best = contenders(folder.journal.of_arm(arm), folder.space.base.search.min_clean)[:1]
+        if best and kept and best[0] not in kept:
+            say(
+                f"Trial {best[0].number} leads on validation but cannot win, since its checkpoint "
+                f"is not in {folder.checkpoints.location}."
+            )
 
 
 def _why_no_winner(folder: StudyFolder) -> str:

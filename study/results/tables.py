@@ -26,7 +26,7 @@ def param_labels(space: Space) -> list[str]:
 
 def finalist_attack(space: Space) -> str:
     """The heading of the finalists' scores. Files call them `val_apgd`, whatever the preset."""
-    preset = getattr(space.base.search, "finalist_preset", "apgd")
+    preset = space.base.search.finalist_preset
     return "APGD" if preset == "apgd" else preset
 
 

@@ -1,12 +1,13 @@
-"""Decides which trial runs next, and when one ends. It knows nothing of Ray."""
+"""The search as a source of trials: which runs next, and when one ends. It needs no Ray."""
 
 import math
 import time
 from collections.abc import Callable
 
-from study.cluster.dispatcher import Failure
+from study.cluster.failure import Failure
 from study.errors import StudyError
 from study.search.sampling import grid_size, propose
+from study.search.source import TrialSpec
 from study.settings.space import Point, Space
 from study.store.folder import StudyFolder
 from study.store.trials import State, Trial
@@ -14,6 +15,7 @@ from study.training.epochs import Epoch
 
 # Divergence and lack of memory depend on the point, so they take more trials to be sure of.
 FAILURES_IN_A_ROW = {"error": 3, "memory": 5, "diverged": 6}
+SECONDS_BETWEEN_CLOCK_SAVES = 300
 
 
 def most_trials(space: Space) -> int:
@@ -31,8 +33,8 @@ class Policy:
         self.search, self.on_change = self.space.base.search, on_change
         self.most_trials = most_trials(self.space)
         self.adoptable = [trial for trial in self.journal.trials if trial.state == "running"]
-        self.shares: dict[int, float] = {}
-        """How far each trial that runs in this launch has come."""
+        self.running: dict[int, int] = {}
+        """The epochs that each trial of this launch is to have."""
         self.failures: list[Failure] = []
         self._clock = time.monotonic()
 
@@ -45,7 +47,7 @@ class Policy:
     def has_work(self) -> bool:
         return bool(self.adoptable or self._next_point())
 
-    def next_trial(self) -> Trial | None:
+    def next_trial(self) -> TrialSpec | None:
         """First the trials that an earlier launch left running. None when there are no more."""
         if self.adoptable:
             trial = self.adoptable.pop(0)
@@ -55,9 +57,10 @@ class Policy:
             trial = self.journal.begin(point, ranges, self.search.min_clean, arm)
         else:
             return None
-        self.shares[trial.number] = len(trial.history) / trial.settings(self.space).train.epochs
+        settings = trial.settings(self.space)
+        self.running[trial.number] = settings.train.epochs
         self.on_change(trial)
-        return trial
+        return TrialSpec(trial.number, f"trial-{trial.number}", settings, len(trial.history))
 
     def _next_point(self) -> tuple[str, Point] | None:
         """Arms take turns. When time is up they finish the round, so all get as many trials."""
@@ -71,28 +74,33 @@ class Policy:
                 return arm, point
         return None
 
-    def progressed(self, number: int, history: list[Epoch], share: float) -> bool:
-        """Record what a trial has saved. True if the trial is over."""
+    def record(self, number: int, history: list[Epoch]) -> bool:
+        """Enter the epochs that a trial has saved. True if it should be pruned."""
         self.journal.add_epochs(number, history)
-        self.shares[number] = share
         trial = self.journal.trials[number]
         train = trial.settings(self.space).train
         # A trial is weak by design while ε warms up, so it first gets an epoch at its full radius.
         warm = len(history) >= train.epsilon_warmup * train.epochs + 1
         arm_number = list(self.space.variants).index(trial.arm)
         behind = warm and self.journal.report(number, history[-1], arm_number)
-        if len(history) == train.epochs:
-            self._end(number, "complete")
-        elif behind and self.search.prune:
-            self._end(number, "pruned")
-        else:
-            self._tick()
-            self.on_change(trial)
-            return False
-        self.failures.clear()
-        return True
+        self._save_clock()
+        self.on_change(trial)
+        return behind and self.search.prune
 
-    def failed(self, number: int, failure: Failure) -> None:
+    def end(self, number: int, failure: Failure | None) -> None:
+        if failure:
+            self._fail(number, failure)
+            return
+        is_whole = len(self.journal.trials[number].history) == self.running[number]
+        self._end(number, "complete" if is_whole else "pruned")
+        self.failures.clear()
+
+    def tick(self) -> None:
+        """So that time spent in a long epoch counts against the budget even after a kill."""
+        if time.monotonic() - self._clock > SECONDS_BETWEEN_CLOCK_SAVES:
+            self._save_clock()
+
+    def _fail(self, number: int, failure: Failure) -> None:
         self._end(number, "failed", failure.message)
         self.failures.append(failure)
         recent = self.failures[-FAILURES_IN_A_ROW[failure.kind] :]
@@ -106,19 +114,20 @@ class Policy:
 
     def share_done(self) -> float:
         ended = sum(trial.state != "running" for trial in self.journal.trials)
-        by_trials = (ended + sum(self.shares.values())) / max(self.most_trials, ended + 1e-9)
+        shares = (len(self.journal.trials[n].history) / last for n, last in self.running.items())
+        by_trials = (ended + sum(shares)) / max(self.most_trials, ended + 1e-9)
         return min(1.0, max(by_trials, self._spent() / (3600 * (self.search.hours or math.inf))))
 
     def _end(self, number: int, state: State, error: str | None = None) -> None:
-        del self.shares[number]
+        del self.running[number]
         trial = self.journal.end(number, state, error)
-        self._tick()
+        self._save_clock()
         self.on_change(trial)
         self.folder.drop_spent_checkpoints()
 
     def _spent(self) -> float:
         return self.journal.seconds + time.monotonic() - self._clock
 
-    def _tick(self) -> None:
+    def _save_clock(self) -> None:
         self.journal.spend(time.monotonic() - self._clock)
         self._clock = time.monotonic()

@@ -1,20 +1,35 @@
 """Reads a space from its YAML file and the command line."""
 
+import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.constructor import DuplicateKeyError
-
-from study.errors import InputError, cause, nearest, redact
-from study.settings.schema import SECTIONS
+from study.errors import InputError, nearest, redact
+from study.settings.schema import FIELDS, SECTIONS
 from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
 from study.settings.space import Space
 from study.settings.validation import check_known, quote
+from study.settings.yaml_text import MAX_BYTES, parse
 
-MAX_BYTES = 100_000
-MAX_DEPTH = 16
+
+@dataclass(frozen=True)
+class Request:
+    """A command's --space, --set and --data."""
+
+    file: dict[str, Any] | None
+    """The space's settings by dotted key, if one was named."""
+    overrides: Sequence[str] = ()
+    data: str | None = None
+    bundled_sha256: str | None = None
+    """Of the file, if it comes with the package."""
+
+    def applied_to(self, settings: dict[str, Any]) -> dict[str, Any]:
+        flat = dict(settings)
+        for override in self.overrides:
+            _apply(override, flat)
+        return flat if self.data is None else flat | {"data.source": self.data}
 
 
 def bundled_spaces() -> dict[str, Path]:
@@ -24,22 +39,27 @@ def bundled_spaces() -> dict[str, Path]:
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
 
 
-def read_space(space: str, overrides: Sequence[str] = (), data: str | None = None) -> Space:
-    path = _find(space)
+def read_request(space: str | Path | None, overrides: Sequence[str], data: str | None) -> Request:
+    if space is None:
+        return Request(None, overrides, data)
+    path = _find(str(space))
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a space may have at most {MAX_BYTES:,} bytes.")
-    document = _parse(content, str(path))
+    document = parse(content, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected settings such as `data:`, but found {quote(document)}.")
+    # In a clone, the file may be the original of the copy in the installed package.
+    twin = bundled_spaces().get(path.stem)
+    is_bundled = path.parent.name == "search_spaces" and twin and twin.read_bytes() == content
+    digest = hashlib.sha256(content).hexdigest() if is_bundled else None
+    return Request({"name": path.stem} | _dotted(document), overrides, data, digest)
 
-    flat = {"name": path.stem} | _dotted(document)
-    for override in overrides:
-        _apply(override, flat)
-    if data is not None:
-        flat["data.source"] = data
-    result = Space.from_flat(flat)
+
+def read_space(space: str, overrides: Sequence[str] = (), data: str | None = None) -> Space:
+    request = read_request(space, overrides, data)
+    result = Space.from_flat(request.applied_to(request.file or {}))
     check_source(result.base.data)
     return result
 
@@ -64,21 +84,6 @@ def _find(space: str) -> Path:
         f"--space: {space} is neither a file nor a bundled space ({', '.join(bundled)})."
         f"{nearest(path.stem, bundled)}"
     )
-
-
-def _parse(content: bytes | str, origin: str) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH
-    try:
-        return yaml.load(content)
-    except DuplicateKeyError as error:
-        key, line = error.problem.split('"')[1], error.problem_mark.line + 1
-        raise InputError(f"{origin}, line {line}: {key} is given twice. Keep one.") from None
-    except (YAMLError, ValueError, TypeError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{origin}, line {mark.line + 1}" if mark else origin
-        problem = getattr(error, "problem", None) or cause(error)
-        raise InputError(f"{where}: not valid YAML: {problem.splitlines()[0]}") from None
 
 
 def _dotted(document: dict[Any, Any]) -> dict[str, Any]:
@@ -120,9 +125,25 @@ def _apply(override: str, flat: dict[str, Any]) -> None:
         check_known(setting)
         written = flat.get(setting)
         flat[setting] = (written if isinstance(written, dict) else {}) | {
-            part: _parse(text, f"--set {key}")
+            part: parse(text, f"--set {key}")
         }
-    elif key in ("name", "data.source"):
+    elif _is_plain_text(key, text):
         flat[key] = text
     else:
-        flat |= _dotted({key: _parse(text, f"--set {key}")})
+        flat |= _dotted({key: parse(text, f"--set {key}")})
+
+
+def _is_plain_text(key: str, text: str) -> bool:
+    """A name or a path is taken as typed: YAML would cut `gen #2` short, and read `007` as 7."""
+    if key in ("name", "data.source"):
+        return True
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    is_range = key.startswith(("train.", "model.")) and text[0] + text[-1] in ("{}", "[]")
+    is_yaml = is_quoted or is_range or text.lower() in ("null", "~")
+    return key in FIELDS and _is_text(FIELDS[key].annotation) and not is_yaml
+
+
+def _is_text(kind: Any) -> bool:
+    """Also where it is optional or annotated, but not a list of text."""
+    is_container = get_origin(kind) in (list, dict)
+    return kind is str or (not is_container and any(map(_is_text, get_args(kind))))

@@ -17,6 +17,7 @@ from study.settings.sections.model import ModelSettings
 from study.settings.sections.search import SearchSettings
 from study.settings.sections.train import TrainSettings
 from study.settings.values import (
+    ModuleOrFile,
     Seed,
     Text,
     check_radius,
@@ -34,6 +35,8 @@ class Settings(Section):
     """Methods to compare, by name, each with its own `train` and `model` settings or ranges."""
     seeds: list[Seed] = may_change([])
     """Each arm's winner is retrained on these. `[]`: the three after `seed`, if there are arms."""
+    imports: list[ModuleOrFile] = may_change([])
+    """Your `.py` files or modules that register losses or training attacks."""
     data: DataSettings
     model: ModelSettings
     train: TrainSettings = TrainSettings()

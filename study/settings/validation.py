@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -48,7 +49,9 @@ def validate_as(kind: Any, key: str, value: Any) -> Any:
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
-        raise InputError(_describe({**error.errors()[0], "loc": (key,)})) from None
+        finding = error.errors()[0]
+        where = ": ".join([key, *map(str, finding["loc"])]) if is_dataclass(kind) else key
+        raise InputError(_describe({**finding, "loc": (where,)})) from None
 
 
 def _describe(finding: Mapping[str, Any]) -> str:

@@ -47,6 +47,7 @@ Count = Annotated[Whole, Field(ge=1)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Text = Annotated[str, Field(min_length=1)]
 FilePath = Annotated[Text, AfterValidator(absolute)]
+ModuleOrFile = Annotated[Text, AfterValidator(lambda m: absolute(m) if m.endswith(".py") else m)]
 AnyCase = BeforeValidator(read_name)
 
 

@@ -1,7 +1,5 @@
 """One file for each trial, in a folder or on S3. It is replaced whole or not at all."""
 
-import io
-import pickle
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,6 +11,8 @@ from pyarrow import fs
 
 from study.errors import InputError, StudyError, cause
 from study.files import PARTIAL, write_bytes
+from study.settings.schema import Settings
+from study.training.checkpoint import State, decode, encode
 
 _MARKER = "marker"
 
@@ -51,32 +51,24 @@ class Checkpoints:
         except OSError:
             return False
 
-    def save(self, trial: int | str, state: dict[str, Any]) -> None:
-        import torch  # Reading a study's results does without it.
+    def save(self, trial: int | str, state: State, settings: Settings) -> None:
+        self._write(_file(trial), encode(state, settings))
 
-        content = io.BytesIO()
-        torch.save(state, content)
-        self._write(_file(trial), content.getbuffer())
-
-    def load(self, trial: int | str) -> dict[str, Any] | None:
-        import torch
-
-        name, (system, root) = _file(trial), self._root
-        if not self._exists(name):
+    def load(self, trial: int | str, settings: Settings) -> State | None:
+        if not self._exists(name := _file(trial)):
             return None
-        with system.open_input_stream(f"{root}/{name}") as file:
-            content = io.BytesIO(file.read())
-        try:
-            return torch.load(content, map_location="cpu", weights_only=True)
-        except (RuntimeError, ValueError, EOFError, pickle.UnpicklingError):
-            raise StudyError(
-                f"{self.location}/{name} is damaged. Restore it, or delete it to go on without."
-            ) from None
+        return decode(self._read(name), settings, f"{self.location}/{name}")
 
-    def load_finished(self, trial: int | str) -> dict[str, Any]:
-        if not (state := self.load(trial)):
-            raise StudyError(f"{_file(trial)} has gone from {self.location}.")
+    def load_finished(self, trial: int | str, settings: Settings) -> State:
+        state = self.load(trial, settings)
+        if not state or len(state["history"]) < settings.train.epochs:
+            raise StudyError(f"The finished {_file(trial)} has gone from {self.location}.")
         return state
+
+    def copy_to(self, other: "Checkpoints") -> None:
+        for name in self._names():
+            if name.endswith(".pt"):
+                other._write(name, self._read(name))
 
     def trials(self) -> set[int]:
         matches = (re.fullmatch(r"trial-(\d+)\.pt", name) for name in self._names())
@@ -95,6 +87,11 @@ class Checkpoints:
         else:
             with system.open_output_stream(f"{root}/{name}") as file:
                 file.write(content)
+
+    def _read(self, name: str) -> bytes:
+        system, root = self._root
+        with system.open_input_stream(f"{root}/{name}") as file:
+            return file.read()
 
     def _exists(self, name: str) -> bool:
         system, root = self._root

@@ -1,20 +1,19 @@
 """The study folder. docs/study-folder.md describes its format."""
 
+import json
 import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from study.errors import InputError
 from study.files import read_versioned
 from study.settings.space import Space
-from study.settings.stored import as_they_ran
 from study.store.checkpoints import Checkpoints
 from study.store.journal import Journal
+from study.store.manifest import JOURNAL, Manifest, require_manifest
+from study.store.summary import FORMAT, SUMMARY
 from study.store.trials import Trial, finalists, front
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -27,13 +26,27 @@ class StudyFolder:
     provenance: dict[str, Any]
     """The `versions` of the last launch, and the facts of its `data`."""
 
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
     def summary(self) -> dict[str, Any] | None:
-        return read_versioned(self.path / "summary.json", FORMAT)
+        return read_versioned(self.path / SUMMARY, FORMAT)
 
     def finalists(self, arm: str = "") -> list[Trial]:
-        search, saved = self.space.base.search, self.checkpoints.trials()
+        """Among the trials whose weights are still there."""
+        search, saved = self.space.base.search, self.checkpoints.trials() | self.exported()
         trials = [trial for trial in self.journal.of_arm(arm) if trial.number in saved]
         return finalists(trials, search.finalists, search.min_clean)
+
+    def exported(self) -> set[int]:
+        """The trial that `best/` holds, if any. An epoch's timings tell it from all others."""
+        try:
+            epoch = json.loads((self.path / "best/model.json").read_bytes())["validation"]
+            seconds = epoch["seconds"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return set()
+        return {t.number for t in self.journal.trials if t.history and t.best.seconds == seconds}
 
     def drop_spent_checkpoints(self) -> None:
         """Keep what can be resumed or can win, under this `min_clean` or a later one."""
@@ -45,27 +58,15 @@ class StudyFolder:
 
 def read_study(path: Path) -> StudyFolder:
     """The study as it stands, without disturbing a driver that is running it."""
-    if not (manifest := read_manifest(path / "study.json")):
-        inner = [str(found.parent) for found in path.glob("*/study.json")]
-        hint = f" Did you mean {' or '.join(inner[:3])}?" if inner else ""
-        raise InputError(f"{path} is not a study folder: it has no study.json.{hint}")
+    manifest = require_manifest(path)
     with tempfile.TemporaryDirectory() as scratch:
-        if (path / "trials.journal").exists():
-            shutil.copyfile(path / "trials.journal", Path(scratch, "trials.journal"))
-        record = Journal(Path(scratch, "trials.journal"))
-    space, checkpoints = (
-        Space.from_flat(as_they_ran(manifest["space"])),
-        checkpoints_of(path, manifest),
-    )
-    return StudyFolder(path, manifest["id"], space, record, checkpoints, manifest["provenance"])
+        if (path / JOURNAL).exists():
+            shutil.copyfile(path / JOURNAL, Path(scratch, JOURNAL))
+        journal = Journal(Path(scratch, JOURNAL), shown_as=path / JOURNAL)
+    space, checkpoints = manifest.stored_space(), checkpoints_of(path, manifest)
+    return StudyFolder(path, manifest.id, space, journal, checkpoints, manifest.provenance)
 
 
-def checkpoints_of(path: Path, manifest: dict[str, Any]) -> Checkpoints:
-    root = manifest["space"]["search"]["storage"] or path / "checkpoints"
-    return Checkpoints(f"{root}/{manifest['id']}")
-
-
-def read_manifest(path: Path) -> dict[str, Any] | None:
-    if not path.exists() and (path.parent / "trials.journal").exists():
-        raise InputError(f"{path} is missing, so the trials beside it cannot be resumed.")
-    return read_versioned(path, FORMAT)
+def checkpoints_of(path: Path, manifest: Manifest) -> Checkpoints:
+    root = manifest.settings().get("search.storage") or path / "checkpoints"
+    return Checkpoints(f"{root}/{manifest.checkpoints or manifest.id}")

@@ -53,13 +53,16 @@ class _Unlocked:
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, shown_as: Path | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         _drop_torn_line(path)
         try:
-            self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))  # type: ignore[arg-type]
-        except (ValueError, KeyError) as error:
-            raise InputError(f"{path} is damaged ({cause(error)}).") from None
+            self._open(path)
+        except (ValueError, LookupError, TypeError, AssertionError) as error:
+            raise InputError(f"{shown_as or path} is damaged ({cause(error)}).") from None
+
+    def _open(self, path: Path) -> None:
+        self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))  # type: ignore[arg-type]
         if not self._storage.get_all_studies():
             optuna.create_study(storage=self._storage, study_name="study", direction="maximize")
         self._study = optuna.load_study(storage=self._storage, study_name="study")

@@ -1,4 +1,4 @@
-"""Admits one driver to a study folder.
+"""Admits one command at a time to a study folder or a model folder.
 
 It relies only on exclusive creation and on reading a file, which NFS supports, and never compares
 the clocks of two hosts: the holder keeps changing the file, and a rival watches for a change.
@@ -29,6 +29,8 @@ _SIZE = 512
 def exclusive(
     path: Path, say: Callable[[str], None], expiry: float = EXPIRY_SECONDS
 ) -> Iterator[None]:
+    """`path`'s folder is made if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     holder = {
         "token": uuid.uuid4().hex,
         "host": socket.gethostname(),

@@ -2,123 +2,101 @@
 
 import json
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import study
-from study.errors import InputError
-from study.files import PARTIAL, write_json
-from study.models.folder import weights_hash
-from study.settings.schema import SAME_RESULT
+from study.errors import InputError, some
+from study.files import PARTIAL, refuse_to_replace
+from study.models.outputs import check_evaluation_output, check_model_output
 from study.settings.space import Space
-from study.store.folder import FORMAT, StudyFolder, checkpoints_of, read_manifest
+from study.settings.stored import changes_between, differences
+from study.store.folder import StudyFolder, checkpoints_of
 from study.store.journal import Journal
-from study.store.lock import exclusive
+from study.store.manifest import JOURNAL, Manifest, read_manifest
+from study.training.identity import content_hashes
 from study.training.inputs import Inputs
 
 _LIBRARIES = ("torch", "timm", "pyautoattack", "ray", "optuna", "mlflow")
-_OWN_FOLDERS = (".", "best", "evaluation", "rescoring", "ordinary", "comparison/*/*")
-
-# These may change between launches. For paths and arms, their contents are compared instead.
-_FREE = (
-    "name",
-    "arms",
-    "seeds",
-    "data.source",
-    "data.root",
-    "data.extra",
-    "data.memory_mib",
-    *(f"train.{key}" for key in SAME_RESULT),
-    "evaluate.ordinary",
-    "evaluate.layer_trh",
-    "evaluate.show_images",
-    "model.weights",
-    "evaluate.limit",
-    "evaluate.preset",
-    "evaluate.curve",
-    "evaluate.batch_size",
+_OWN_FOLDERS = ("best", "evaluation", "rescoring", "ordinary", "comparison/*/*")
+_OWN_FILES = (
+    *("report.html", "summary.json", "trials.csv"),
+    *("comparison.csv", "comparison.md", "comparison.tex"),
 )
 
 
-@contextmanager
-def claim(path: Path, say: Callable[[str], None]) -> Iterator[None]:
-    """Become the folder's only driver."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--output: cannot make the folder {path}: {error.strerror}.") from None
-    with exclusive(path / "driver.lock", say):
-        yield
-
-
-def open_study(path: Path, space: Space, inputs: Inputs) -> StudyFolder:
-    """Start a study in a claimed folder, or go on with the one that it holds."""
-    identity, journal = _identity(space, inputs), path / "trials.journal"
-    manifest = read_manifest(path / "study.json")
-    if manifest and (changes := _changes(manifest["identity"], identity)):
-        if any(trial.history and trial.state != "failed" for trial in Journal(journal).trials):
-            raise InputError(
-                f"{path} holds trials that could not be compared with new ones, since this "
-                f"changed:\n  {changes}\nUndo that to resume, or choose another --output."
-            )
-        # Nothing was learnt under the old settings, so they need not stand in the way of a fix.
-        checkpoints_of(path, manifest).keep_only(())
-        journal.unlink()
-        manifest = None
-    study_id = manifest["id"] if manifest else uuid.uuid4().hex[:16]
-    manifest = {"format": FORMAT, "id": study_id, "identity": identity, "space": space.resolved()}
+def open_study(
+    path: Path,
+    space: Space,
+    inputs: Inputs,
+    written: list[str] | None = None,
+    bundled_sha256: str | None = None,
+) -> StudyFolder:
+    """The caller holds the folder's lock. The last two are as in the manifest."""
+    path.mkdir(parents=True, exist_ok=True)
+    identity, before = content_hashes(inputs), read_manifest(path)
+    _check_nothing_is_in_the_way(path, is_new=not before)
+    if before and not _can_go_on(path, before, space, identity):
+        checkpoints_of(path, before).keep_only(())
+        (path / JOURNAL).unlink()
+        before = None
+    versions = {"study": study.__version__} | {name: version(name) for name in _LIBRARIES}
     data = inputs.data(next(iter(space.variants.values())).base)
-    manifest["provenance"] = provenance = {
-        "versions": {"study": study.__version__} | {name: version(name) for name in _LIBRARIES},
-        "data": data.facts(),
-    }
+    manifest = Manifest(
+        id=before.id if before else uuid.uuid4().hex[:16],
+        space=json.loads(json.dumps(space.resolved())),
+        identity=identity,
+        provenance={"versions": versions, "data": data.facts()},
+        written=written and sorted(written),
+        bundled_sha256=bundled_sha256,
+        checkpoints=before.checkpoints if before else "",
+        inode=path.stat().st_ino,
+    )
+    if before and space.base.search.storage and before.inode != manifest.inode:
+        # This may be a copy of a study folder, and the original still needs its checkpoints.
+        manifest = replace(manifest, checkpoints=f"{manifest.id}-{uuid.uuid4().hex[:8]}")
+        checkpoints_of(path, before).copy_to(checkpoints_of(path, manifest))
     checkpoints = checkpoints_of(path, manifest)
     checkpoints.prepare()
-    write_json(path / "study.json", manifest)
-    for folder in _OWN_FOLDERS:
-        for leftover in path.glob(f"{folder}/*.????????{PARTIAL}"):
+    manifest.write(path)
+    for folder in (".", *_OWN_FOLDERS):
+        for leftover in path.glob(f"{folder}/*.{'[0-9a-f]' * 8}{PARTIAL}"):
             leftover.unlink()
-    return StudyFolder(path, study_id, space, Journal(journal), checkpoints, provenance)
+    journal = Journal(path / JOURNAL)
+    return StudyFolder(path, manifest.id, space, journal, checkpoints, manifest.provenance)
 
 
-def _comparable_settings(space: Space) -> dict[str, Any]:
-    settings = {
-        key: "a range" if key in space.ranges and key.startswith("train.") else value
-        for key, value in space.flat().items()
-        if key not in _FREE and (key == "search.storage" or not key.startswith("search."))
-    }
-    if space.base.train.epsilon is None:
-        del settings["train.epsilon"]  # It follows evaluate.epsilon, which is compared.
-    return settings
+def _check_nothing_is_in_the_way(path: Path, is_new: bool) -> None:
+    folders = [found for pattern in _OWN_FOLDERS for found in path.glob(pattern)]
+    if is_new:
+        refuse_to_replace(
+            each for each in (*folders, *map(path.joinpath, _OWN_FILES)) if each.exists()
+        )
+    for folder in folders:
+        check_model_output(folder)
+        check_evaluation_output(folder)
 
 
-def _identity(space: Space, inputs: Inputs) -> dict[str, Any]:
-    """All that a trial's score depends on, apart from its own point."""
-    identity = _comparable_settings(space) | {"arms": list(space.arms)}
-    for name, arm in space.arms.items():
-        own = _comparable_settings(arm).items()
-        identity |= {f"arms.{name}.{k}": v for k, v in own if k in space.base.arms[name]}
-    splits = [inputs.splits[size] for size in sorted(inputs.splits)]
-    identity |= {
-        "data (the classes)": inputs.classes,
-        "data (hash of the training images)": [s.train.fingerprint[:16] for s in splits],
-        "data (hash of the validation images)": [s.val.fingerprint[:16] for s in splits],
-        "data (hash of the extra images)": [s.extra.fingerprint[:16] for s in splits if s.extra],
-        "model (hash of the starting weights)": [
-            weights_hash(net, without=net.get_classifier())[:16]
-            for (_, pretrained, file), net in inputs.backbones.items()
-            if pretrained or file
-        ],
-    }
-    return json.loads(json.dumps(identity))
-
-
-def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
-    return "\n  ".join(
-        f"{key}: was {str(before.get(key))[:80]}, is now {str(now.get(key))[:80]}"
-        for key in before | now
-        if before.get(key) != now.get(key)
+def _can_go_on(path: Path, before: Manifest, space: Space, identity: dict[str, list[str]]) -> bool:
+    """False if the settings have changed, and nothing is lost by starting again."""
+    trials, checkpoints = Journal(path / JOURNAL).trials, checkpoints_of(path, before)
+    saved = checkpoints.trials()
+    if unknown := sorted(saved - {trial.number for trial in trials}):
+        raise InputError(
+            f"{path / JOURNAL} has lost trials: it lacks {some(map(str, unknown), 8)}, whose "
+            f"checkpoints are in {checkpoints.location}. Restore the journal, or choose another "
+            "--output. To run those trials again instead, delete their checkpoints."
+        )
+    changes = list(changes_between(before.stored_space(), space).values())
+    changes += differences({key: before.identity.get(key) for key in identity}, identity)
+    has_work = (path / "best").exists() or any(
+        trial.state != "failed" and (trial.history or trial.number in saved) for trial in trials
     )
+    if changes and has_work:
+        listed = "\n  ".join(changes)
+        raise InputError(
+            f"{path} holds trials that could not be compared with new ones, since this "
+            f"changed:\n  {listed}\nUndo that to resume, or choose another --output."
+        )
+    return not changes

@@ -9,8 +9,7 @@ from study.data.sampling import stratified
 from study.data.splits import Split
 from study.models.hardware import to_device, to_images
 from study.models.modules import frozen_copy
-from study.robust.losses import LOSSES
-from study.training.distributed import WorkerGroup
+from study.robust.registry import LOSSES
 from study.training.step import Updater
 
 IMAGES, IMAGES_AT_ONCE = 64, 16
@@ -29,7 +28,7 @@ def layer_traces(updater: Updater, images: Split) -> dict[str, list[float]]:
     model = frozen_copy(updater.model).requires_grad_()
     layers = layers_of(model.get_submodule("net"))
     plain = settings.train.model_copy(update={"s2o": 0})
-    loss = LOSSES[plain.loss](plain, updater.loss.bias, WorkerGroup(group.device))
+    loss = LOSSES[plain.loss](plain, updater.loss.bias)
     probes = max(2, settings.evaluate.layer_trh)
     samples = torch.zeros(len(layers), probes, dtype=torch.float64, device=group.device)
     size = min(IMAGES_AT_ONCE, plain.micro_batch or IMAGES_AT_ONCE)
@@ -37,7 +36,7 @@ def layer_traces(updater: Updater, images: Split) -> dict[str, list[float]]:
         part = [tensor[start : start + size] for tensor in (clean, attacked, labels)]
         # Fused attention has no second derivative.
         with sdpa_kernel(SDPBackend.MATH):
-            value = loss.terms(model.features_and_logits, *part)[0].sum() / len(sample)  # type: ignore[arg-type]
+            value = loss.terms(model.features_and_logits, *part)[0].sum() / len(sample)
         # Other probes for each part, since the sum's noise then averages out.
         generator.manual_seed(settings.seed + 1 + int(rows[start]))
         samples += hutchinson(value, list(layers.values()), probes, generator)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,11 @@ from study.models.fast.compiled import CompiledView
 from study.models.fast.view import FastView
 from study.models.hardware import fast_dtype, mixed_precision
 from study.models.modules import trace_layers, unfuse_attention
-from study.robust.attacks import Model, n_fgsm, pgd
+from study.robust.attacks import Model, TrainingAttack
 from study.robust.baselines import WeightAverage, perturbed, second_moments
-from study.robust.losses import LOSSES
+from study.robust.losses import RobustLoss
 from study.robust.objective import Prior, backpropagate
+from study.robust.registry import ATTACKS, LOSSES
 from study.robust.threat import Ball
 from study.settings.schema import Settings
 from study.training.distributed import WorkerGroup
@@ -89,7 +89,9 @@ class Updater:
         self.forward: Any = self._own_forward
         if group.size > 1:
             self.forward = DistributedDataParallel(self.forward, gradient_as_bucket_view=True)
-        self.loss = LOSSES[train.loss](train, model.head.bias is not None, group)
+        bias = model.head.bias is not None
+        self.loss: RobustLoss = LOSSES[train.loss](train, bias, group.sum_on_device)
+        self.training_attack: TrainingAttack = ATTACKS[train.attack](train)
         self.optimizer: torch.optim.Optimizer = (
             torch.optim.Adam(self.weights, betas=(train.momentum, 0.999), fused=True)
             if train.optimizer == "adam"
@@ -131,19 +133,14 @@ class Updater:
         """The training attack, on this worker's rows of a batch."""
         if not radius:
             return images
-        train, ball = self.settings.train, Ball(self.settings.evaluate.norm, radius)
-        self.view.refresh(passes=1 if train.attack == "n_fgsm" else train.attack_steps)
+        attack, ball = self.training_attack, Ball(self.settings.evaluate.norm, radius)
+        self.view.refresh(attack.passes)
         # Drawn for the whole batch, so that an image's start does not depend on its worker.
-        shape = (batch_size, *images.shape[1:])
-        if train.attack == "n_fgsm":
-            starts, climb = 2 * ball.uniform(shape, generator), partial(n_fgsm)
-        else:
-            starts = self.loss.start(shape, ball, generator)
-            climb = partial(pgd, steps=train.attack_steps)
+        starts = attack.start(self.loss, (batch_size, *images.shape[1:]), ball, generator)
         points, mine = [], starts[self.group.rows(batch_size)]
         for clean, wanted, start in self._micro_batches(images, labels, mine):
             loss = self.loss.attack_loss(self.attacked, clean, wanted)
-            points.append(climb(self.attacked, loss, clean, start, ball))
+            points.append(attack.perturb(self.attacked, loss, clean, start, ball))
         return torch.cat(points)
 
     def _micro_batches(self, *tensors: Tensor) -> list[tuple[Tensor, ...]]:

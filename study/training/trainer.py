@@ -13,12 +13,14 @@ from torch import Tensor
 from study.data.batches import Batches
 from study.data.sampling import stratified
 from study.data.splits import Splits
-from study.errors import StudyError
+from study.errors import Diverged, StudyError
 from study.models.classifier import Classifier
 from study.models.hardware import to_device, to_images
+from study.models.modules import frozen_copy
 from study.robust.objective import implied_beta
 from study.robust.threat import Ball
 from study.settings.schema import Settings
+from study.settings.sections.train import TrainSettings
 from study.training.distributed import WorkerGroup
 from study.training.epochs import Epoch, best_epoch
 from study.training.layer_trh import layer_traces
@@ -38,8 +40,12 @@ def gap_images(data: Splits) -> int:
     return min(1000, len(data.val))
 
 
-class Diverged(StudyError):
-    """Raised by all of a group's workers at the same step."""
+def _likely_cause(train: TrainSettings) -> str:
+    """A weight of the objective that is far beyond its usual size, or else the learning rate."""
+    usual = {"sigma": 1, "gamma": 1, "awp": 1, "trades_weight": 1000, "learning_rate": 1}
+    excess = {key: getattr(train, key) / most for key, most in usual.items()}
+    key = max(excess, key=excess.__getitem__) if max(excess.values()) > 1 else "learning_rate"
+    return f"Try a train.{key}{' (σ)' * (key == 'sigma')} below {getattr(train, key):g}."
 
 
 class Trainer:
@@ -65,6 +71,12 @@ class Trainer:
     @property
     def best(self) -> Epoch:
         return best_epoch(self.history, self.settings.search.min_clean)
+
+    def best_model(self) -> Classifier:
+        """A copy with the weights that `best` was scored with, which under SWA are the average."""
+        model = frozen_copy(self.model).cpu()
+        model.load_state_dict(self.best_weights)
+        return model  # type: ignore[return-value]
 
     def advance(
         self, seconds: float = math.inf, on_step: Callable[[int], None] = lambda step: None
@@ -103,7 +115,7 @@ class Trainer:
         if not values.isfinite().all():
             raise Diverged(
                 f"Training diverged in epoch {len(self.history) + 1}: the loss is NaN or infinite. "
-                f"Try a train.learning_rate below {self.settings.train.learning_rate:g}."
+                + _likely_cause(self.settings.train)
             )
 
     def _end_epoch(self) -> None:
@@ -161,6 +173,18 @@ class Trainer:
             "sums": self._sums,
             "seconds": self._seconds,
         }
+
+    def resume(self, state: dict[str, Any] | None) -> None:
+        """Each worker brings the checkpoint that it has read, if it found one."""
+        if state:
+            self.load_state_dict(state)
+        steps = torch.zeros(self.group.size, dtype=torch.int64)
+        steps[self.group.rank] = self.step
+        if len(found := self.group.sum(steps).unique()) > 1:
+            raise StudyError(
+                f"A trial's workers read checkpoints of different steps, {found.tolist()}. Check "
+                "that all nodes see the same search.storage, and run the command again."
+            )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.best_weights = state["step"], state["best_weights"]

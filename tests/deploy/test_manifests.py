@@ -90,7 +90,7 @@ class ApiServer(ExitStack):
         self.run(f"kubectl apply {' '.join(STRICT)} -f -", objects + pods)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", params=[pytest.param("server", marks=pytest.mark.integration)])
 def api(tmp_path_factory):
     if not (CRDS and all(map(shutil.which, ("kubectl", "etcd", "kube-apiserver")))):
         pytest.skip("needs KUBERAY_CRDS, kubectl, etcd and kube-apiserver")

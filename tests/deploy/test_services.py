@@ -15,6 +15,7 @@ from tests.namespaces import NODE, Cluster
 from tests.processes import assert_mirrored, rows
 
 pytestmark = [
+    pytest.mark.integration,
     NEEDS_KUBECTL,
     pytest.mark.skipif(not clusters.is_possible(), reason="needs what the cluster tests need"),
 ]

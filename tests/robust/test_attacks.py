@@ -6,9 +6,11 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study.robust.attacks import n_fgsm, pgd
+from study.robust.attacks.n_fgsm import NFgsm
+from study.robust.attacks.pgd import Pgd
 from study.robust.margin_attack import survives_margin_attack
 from study.robust.threat import Ball
+from study.settings.sections.train import TrainSettings
 from tests.helpers import interior_images, linear_distance, linear_model
 
 NORMS = ["linf", "l2"]
@@ -16,9 +18,8 @@ NORMS = ["linf", "l2"]
 
 def attack(model, images, labels, ball, steps=20):
     start = ball.uniform(images.shape, torch.Generator().manual_seed(0))
-    return pgd(
-        model, partial(F.cross_entropy, target=labels, reduction="none"), images, start, ball, steps
-    )
+    loss = partial(F.cross_entropy, target=labels, reduction="none")
+    return Pgd(TrainSettings(attack_steps=steps)).perturb(model, loss, images, start, ball)
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -85,7 +86,7 @@ def test_n_fgsm_steps_once_from_its_noise_and_is_not_projected():
     labels, ball = torch.zeros(20, dtype=torch.long), Ball("linf", 0.05)
     start = 2 * ball.uniform(images.shape, torch.Generator().manual_seed(0))
     loss = partial(F.cross_entropy, target=labels, reduction="none")
-    moved = n_fgsm(model, loss, images, start, ball) - images
+    moved = NFgsm(TrainSettings()).perturb(model, loss, images, start, ball) - images
     uphill = (model[1].weight[1] - model[1].weight[0]).sign().view(3, 6, 6)
     torch.testing.assert_close(moved, start + 0.05 * uphill)
     assert moved.abs().max() > 0.14

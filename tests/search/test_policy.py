@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from study.cluster.dispatcher import Failure
+from study.cluster.failure import Failure
 from study.cluster.layout import plan_layout
 from study.errors import InputError, StudyError
 from study.search.policy import Policy
@@ -27,13 +27,22 @@ def launch(tmp_path):
     return launch
 
 
-def play(policy, history_of):
-    """Run one trial to its end, as a crew would."""
-    trial = policy.next_trial()
-    history = history_of(trial.point) if callable(history_of) else history_of
-    policy.folder.checkpoints.save(trial.number, {})
-    next(n for n in range(1, 99) if policy.progressed(trial.number, history[:n], 0))
-    return policy.journal.trials[trial.number]
+def begin(policy):
+    spec = policy.next_trial()
+    return spec and policy.journal.trials[spec.key]
+
+
+def all_trials(policy):
+    return iter(lambda: begin(policy), None)
+
+
+def play(policy, history):
+    """Run one trial to its end, as the trial loop would."""
+    spec = policy.next_trial()
+    policy.folder.checkpoints.save(spec.key, {}, spec.settings)
+    any(policy.record(spec.key, history[:n]) for n in range(1, len(history) + 1))
+    policy.end(spec.key, None)
+    return policy.journal.trials[spec.key]
 
 
 def test_a_poor_trial_is_pruned_but_not_while_epsilon_warms_up(launch):
@@ -48,10 +57,10 @@ def test_a_poor_trial_is_pruned_but_not_while_epsilon_warms_up(launch):
 def test_a_relaunch_adopts_running_trials_and_then_proposes_new_points(launch):
     first = launch()
     play(first, curve([0.5] * 3))
-    running = first.next_trial()
-    first.progressed(running.number, curve([0.4]), 0.3)
+    running = begin(first)
+    first.record(running.number, curve([0.4]))
     second = launch()
-    adopted, new = second.next_trial(), second.next_trial()
+    adopted, new = begin(second), begin(second)
     assert (adopted.number, adopted.point, len(adopted.history)) == (1, running.point, 1)
     assert new.point not in [trial.point for trial in first.journal.trials]
 
@@ -60,12 +69,13 @@ def test_tpe_homes_in_and_keeps_away_from_failures(launch):
     policy = launch(
         {"search.trials": 30, "search.prune": False, "train.loss": {"choices": ["at", "trades"]}}
     )
-    while trial := policy.next_trial():
+    while trial := begin(policy):
         if trial.point["train.loss"] == "trades":
-            policy.failed(trial.number, Failure("diverged", "NaN"))
+            policy.end(trial.number, Failure("diverged", "NaN"))
         else:
             score = 1 - abs(math.log10(trial.point["train.gamma"]) + 3) / 4
-            policy.progressed(trial.number, curve([score] * 3), 1)
+            policy.record(trial.number, curve([score] * 3))
+            policy.end(trial.number, None)
     late = policy.journal.trials[15:]
     assert sum(trial.state == "failed" for trial in late) <= 4
     assert sum(2e-4 < trial.point["train.gamma"] < 5e-3 for trial in late) >= 10
@@ -74,9 +84,7 @@ def test_tpe_homes_in_and_keeps_away_from_failures(launch):
 def test_starts_come_first_and_the_grid_is_covered_once(launch):
     grid = {"search.sampler": "grid", "search.grid_points": 3, "search.start": [{"gamma": "1/500"}]}
     policy = launch(grid | {"train.attack_steps": {"choices": [1, 2]}})
-    points = [
-        tuple(map(trial.point.get, policy.space.ranges)) for trial in iter(policy.next_trial, None)
-    ]
+    points = [tuple(map(trial.point.get, policy.space.ranges)) for trial in all_trials(policy)]
     assert points[0][1] == 0.002
     assert sorted(points[1:]) == [(n, gamma) for n in (1, 2) for gamma in (1e-6, 1e-4, 1e-2)]
 
@@ -84,7 +92,7 @@ def test_starts_come_first_and_the_grid_is_covered_once(launch):
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_no_point_is_paid_for_twice(launch, sampler):
     policy = launch({"train.gamma": {"choices": [0, 0.1, 0.2]}, "search.sampler": sampler})
-    assert sorted(t.point["train.gamma"] for t in iter(policy.next_trial, None)) == [0, 0.1, 0.2]
+    assert sorted(t.point["train.gamma"] for t in all_trials(policy)) == [0, 0.1, 0.2]
     assert propose(small_space(), []) == {}
 
 
@@ -99,8 +107,8 @@ def test_no_trial_starts_that_would_overrun_the_time_budget(launch):
 def test_an_error_in_every_trial_stops_the_study(launch):
     policy = launch()
     with pytest.raises(StudyError, match=r"3 trials in a row.*no such kernel"):
-        while trial := policy.next_trial():
-            policy.failed(trial.number, Failure("error", "no such kernel"))
+        while trial := begin(policy):
+            policy.end(trial.number, Failure("error", "no such kernel"))
     assert not launch({"train.batch_size": 8}).journal.trials
 
 
@@ -128,7 +136,7 @@ def test_incomparable_changes_are_named(launch, change, named):
     with pytest.raises(InputError, match=named):
         launch(change)
     wider = {"train.gamma": {"low": 0.1, "high": 1}, "search.trials": 99, "evaluate.limit": 5}
-    assert launch(wider).next_trial().number == 1
+    assert launch(wider).next_trial().key == 1
 
 
 def test_data_is_compared_by_its_contents(launch, tmp_path):
@@ -143,7 +151,7 @@ def test_data_is_compared_by_its_contents(launch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "trials", "nodes", "crews", "resources"),
+    ("settings", "trials", "nodes", "groups", "resources"),
     [
         ({}, 16, [{"CPU": 8}], 8, {"CPU": 1}),
         ({}, 2, [{"CPU": 8}], 2, {"CPU": 4}),
@@ -153,9 +161,9 @@ def test_data_is_compared_by_its_contents(launch, tmp_path):
         ({"workers_per_trial": 8}, 16, [{"GPU": 4}], 0, {"GPU": 1}),
     ],
 )
-def test_layouts_fill_what_is_there(settings, trials, nodes, crews, resources):
+def test_layouts_fill_what_is_there(settings, trials, nodes, groups, resources):
     layout = plan_layout(SearchSettings(**settings), trials, nodes, local=False)
-    assert (layout.crews_on(nodes), layout.resources) == (crews, resources)
+    assert (layout.groups_on(nodes), layout.resources) == (groups, resources)
 
 
 ARMS = {"base": {}, "TrH": {"train.sigma": {"low": 0.01, "high": 0.1}}}
@@ -177,4 +185,4 @@ def test_arms_take_turns_and_are_pruned_only_against_their_own(launch):
 def test_when_time_is_up_the_arms_finish_their_round(launch):
     policy = launch({"arms": ARMS, "search.hours": 1})
     play(policy, curve([0.5] * 3, seconds=2000))
-    assert [trial.arm for trial in iter(policy.next_trial, None)] == ["TrH"]
+    assert [trial.arm for trial in all_trials(policy)] == ["TrH"]

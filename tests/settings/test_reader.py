@@ -14,6 +14,12 @@ from tests.helpers import ROOT
 MINIMAL = "data: {source: digits}\nmodel: {name: test_vit}\nevaluate: {epsilon: 0.1}\n"
 
 
+def laughs(form):
+    """A few lines that stand for ten billion values."""
+    levels = (f"&a{n + 1} " + form.format(", ".join([f"*a{n}"] * 10)) for n in range(10))
+    return f"[&a0 {{x: 1}}, {', '.join(levels)}]"
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(text=MINIMAL, *overrides, encoding="utf-8"):
@@ -82,7 +88,7 @@ def test_ranges_are_typed_by_their_setting(read):
         ("train.gamma=0,5", ["train.gamma", "0,5"]),
         ("train.epochs=true", ["train.epochs", "True"]),
         ("train.epochs=2.5", ["train.epochs", "2.5"]),
-        ("train.loss=pgd", ["train.loss", "pgd", "trades"]),
+        ("train.optimizer=lion", ["train.optimizer", "lion", "adam"]),
         ("train.loss={low: at, high: trades}", ["choices"]),
         ("evaluate.epsilon={low: 0.1, high: 0.2}", ["evaluate.epsilon", "one value"]),
         (
@@ -117,6 +123,9 @@ def test_bad_settings_name_the_key_and_the_value(read, override, words):
         (MINIMAL + "seed: " + "[" * 5000, "depth"),
         (MINIMAL + "#" * 100_000, "at most 100,000 bytes"),
         ("model: {name: test_vit}\n", "data.source: missing"),
+        (MINIMAL + "seeds: " + laughs("[{}]"), "aliases written out"),
+        (MINIMAL + "seeds: " + laughs("{{<<: [{}]}}"), "aliases written out"),
+        (MINIMAL + "seeds: &cycle [*cycle]", "aliases written out"),
         ("", "expected settings"),
     ],
     ids=lambda value: value[-25:],
@@ -124,6 +133,19 @@ def test_bad_settings_name_the_key_and_the_value(read, override, words):
 def test_bad_files_name_the_cause(read, text, words):
     with pytest.raises(InputError, match=words):
         read(text)
+
+
+def test_a_few_aliases_are_fine(read):
+    arms = "arms:\n  a: {train: &t {epochs: 2}}\n  b: {train: {<<: *t, sigma: 0.1}}\n"
+    assert read(MINIMAL + arms).arms["b"].base.train.epochs == 2
+
+
+@pytest.mark.parametrize("name", ["gen #2", "007", "1.10", "a: b", "*new", "[old] set", "yes"])
+@pytest.mark.parametrize("key", ["data.extra", "model.weights", "search.storage"])
+def test_a_path_is_taken_as_typed(read, key, name):
+    for typed in (name, f"'{name}'"):
+        assert read(MINIMAL, f"{key}={typed}").base.flat()[key].endswith(f"/{name}")
+    assert read(MINIMAL, f"{key}=null").base.flat()[key] is None
 
 
 def test_a_large_radius_is_fine_for_l2(read):

@@ -13,8 +13,9 @@ from study.settings.ranges import Interval
 from study.store.checkpoints import Checkpoints
 from study.store.journal import Journal
 from study.store.lock import exclusive
-from tests.search.test_policy import curve
+from tests.helpers import curve, small_space
 
+SETTINGS = small_space().base
 RANGES = {"train.gamma": Interval(0.0, 1.0)}
 
 
@@ -39,23 +40,28 @@ def test_a_journal_cut_at_any_byte_opens_and_goes_on(tmp_path_factory, share):
 
 def test_a_write_that_fails_keeps_the_last_checkpoint(tmp_path):
     checkpoints = Checkpoints(str(tmp_path))
-    checkpoints.save(0, {"step": 1})
+    checkpoints.save(0, {"step": 1}, SETTINGS)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         with pytest.raises(OSError, match=r"trial-0\.pt"):
-            checkpoints.save(0, {"step": 2, "weights": torch.zeros(1 << 20)})
+            checkpoints.save(0, {"step": 2, "weights": torch.zeros(1 << 20)}, SETTINGS)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert checkpoints.load(0) == {"step": 1}
+    assert checkpoints.load(0, SETTINGS) == {"step": 1}
     assert [path.name for path in tmp_path.iterdir()] == ["trial-0.pt"]
 
 
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    (tmp_path / "trial-3.pt").write_bytes(b"not a checkpoint")
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:999], lambda b: b[:5000] + b"\1" + b[5001:], lambda b: b""]
+)
+def test_a_damaged_checkpoint_is_named(tmp_path, damage):
+    checkpoints, path = Checkpoints(str(tmp_path)), tmp_path / "trial-3.pt"
+    checkpoints.save(3, {"weights": torch.zeros(5000)}, SETTINGS)
+    path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(StudyError, match=r"trial-3\.pt is damaged"):
-        Checkpoints(str(tmp_path)).load(3)
+        checkpoints.load(3, SETTINGS)
 
 
 def foreign_lock(beat):

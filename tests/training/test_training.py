@@ -8,6 +8,7 @@ import torch
 import torch.multiprocessing
 import torch.nn.functional as F
 
+from study.errors import Diverged, StudyError
 from study.robust.scores import class_mean, is_collapsed, wilson_interval
 from study.robust.threat import Ball
 from study.training.distributed import WorkerGroup
@@ -15,7 +16,6 @@ from study.training.epochs import best_epoch, robustness_collapse
 from study.training.inputs import Inputs
 from study.training.step import Updater, learning_rate_factor, warmup
 from study.training.timing import peak_tensor_bytes
-from study.training.trainer import Diverged
 from study.training.validation import validate
 from tests.helpers import CPU, curve, small_space, small_trainer
 
@@ -148,9 +148,10 @@ def test_resuming_at_any_checkpoint_gives_the_same_weights(changes):
     assert trainer.history[-1].robust_loss == undisturbed.history[-1].robust_loss
 
 
-def test_divergence_is_an_error():
-    with pytest.raises(Diverged, match="learning_rate"):
-        small_trainer({"train.learning_rate": 1e30}).advance()
+@pytest.mark.parametrize("key", ["train.learning_rate", "train.sigma"])
+def test_divergence_names_the_setting_to_blame(key):
+    with pytest.raises(Diverged, match=key):
+        small_trainer({key: 1e30}).advance()
 
 
 def each_recipe(group, more=None):
@@ -176,9 +177,13 @@ def as_worker(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
     group = WorkerGroup(CPU, rank, 2)
     torch.save((each_recipe(group), each_recipe(group, LESS_MEMORY)), folder / f"{rank}.pt")
+    trainer = small_trainer(group=group)
+    with pytest.raises(StudyError, match="different steps"):
+        trainer.resume(trainer.state_dict() | {"step": 10} if rank else None)
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.integration
 def test_two_workers_give_the_same_update_as_one(tmp_path):
     torch.multiprocessing.spawn(as_worker, (tmp_path,), nprocs=2)
     alone = each_recipe(WorkerGroup(CPU))

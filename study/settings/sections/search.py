@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from study.settings.declaration import Section, changes_result, may_change
+from study.settings.sections.evaluate import Preset
 from study.settings.values import (
     AnyCase,
     Count,
@@ -31,7 +32,9 @@ class SearchSettings(Section):
     prune: bool = may_change(True)
     """Stop a trial that is below the complete trials' median an epoch after ε has warmed up."""
     finalists: Count = may_change(3)
-    """The best trials, scored again on validation with the APGD preset to name the winner."""
+    """The best trials, scored again on validation with a stronger attack to name the winner."""
+    finalist_preset: Annotated[Preset, AnyCase] = changes_result("apgd", older="apgd")
+    """That attack."""
     # The ordinary model's best epoch is then its most accurate one, as anyone would pick it.
     min_clean: Share = may_change(0.0, ordinary=1)
     """The clean validation accuracy that the winner must have."""

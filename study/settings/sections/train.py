@@ -11,26 +11,25 @@ from study.settings.values import (
     NonNegative,
     Positive,
     Share,
+    Text,
     Whole,
 )
 
 
 class TrainSettings(Section):
-    loss: Annotated[Literal["at", "trades"], AnyCase] = changes_result(
-        "at", ordinary="at", costliest=max
-    )
-    """`at` (PGD adversarial training) or `trades`."""
+    loss: Annotated[Text, AnyCase] = changes_result("at", ordinary="at", costliest=max)
+    """`at` (PGD adversarial training), `trades`, `mart`, or one that you register."""
     trades_weight: NonNegative = changes_result(6.0)
-    """λ, the weight of TRADES' KL term."""
+    """λ, the weight of the KL term in TRADES and MART."""
     gamma: NonNegative = changes_result(0.0, ordinary=0)
     """γ, the weight of ‖θ‖² in the loss."""
-    sigma: NonNegative = changes_result(0.0, ordinary=0)
+    sigma: Annotated[NonNegative, Field(le=1e100)] = changes_result(0.0, ordinary=0)
     """σ, the prior's deviation. TrH has the weight σ²/2."""
     prior: Annotated[Literal["zero", "pretrained"], AnyCase] = changes_result("zero")
     """The prior's centre. `pretrained` turns ‖θ‖² into ‖θ − θ₀‖²."""
     epsilon: NonNegative | None = changes_result(None, ordinary=0, costliest=max)
     """The training attack's radius. `null`: `evaluate.epsilon`."""
-    attack: Annotated[Literal["pgd", "n_fgsm"], AnyCase] = changes_result("pgd", costliest=max)
+    attack: Annotated[Text, AnyCase] = changes_result("pgd", costliest=max)
     """`pgd`, or `n_fgsm`: one step from strong noise, which is far cheaper but can collapse."""
     attack_steps: Count = changes_result(10, costliest=max)
     """PGD steps in training."""

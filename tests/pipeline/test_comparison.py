@@ -26,6 +26,7 @@ from tests.helpers import (
 )
 from tests.processes import answers, assert_mirrored, free_port, kill_tree, rows, wait_until
 
+pytestmark = pytest.mark.integration
 CLASSES = {"a": "<img src=x onerror=alert(1)>", "b": "=1+1", "c": "$猫_{"}
 SPACE = {
     "arms": {"base": {}, "../TrH": {"train": {"sigma": {"low": 0.01, "high": 0.05}}}},

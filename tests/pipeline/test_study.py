@@ -1,6 +1,7 @@
 """Real studies on a local Ray, with Optuna and MLflow."""
 
 import ipaddress
+import re
 import shutil
 import signal
 from contextlib import suppress
@@ -15,7 +16,7 @@ from PIL import Image
 import study
 from study.settings.reader import read_space
 from tests.faults import assert_undisturbed
-from tests.helpers import LONG, command, read_json, small_trainer, write_images, write_space
+from tests.helpers import command, read_json, small_trainer, write_images, write_space
 from tests.processes import (
     Launch,
     assert_mirrored,
@@ -26,6 +27,7 @@ from tests.processes import (
     train_workers,
 )
 
+pytestmark = pytest.mark.integration
 SEARCHED = {
     "train.gamma": {"low": 1e-6, "high": 1e-3, "log": True},
     "train.sigma": {"low": 0.005, "high": 0.1, "log": True},
@@ -102,7 +104,7 @@ class TestWholeStudy:
     def test_running_it_again_changes_nothing(self, run):
         files = [run.folder / name for name in ("trials.csv", "summary.json", "trials.journal")]
         before = [file.read_bytes() for file in files]
-        assert "Device" not in command("run", "--space", "space.yaml", cwd=run.cwd).stdout
+        assert "Device" not in command("run", "--output", run.folder, cwd=run.cwd).stdout
         assert [file.read_bytes() for file in files] == before
 
     def test_a_change_that_makes_trials_incomparable_is_refused(self, run):
@@ -128,7 +130,7 @@ class TestWholeStudy:
 
 @pytest.mark.parametrize(
     ("stop", "status"),
-    [(signal.SIGKILL, -signal.SIGKILL), pytest.param(signal.SIGINT, 130, marks=LONG)],
+    [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)],
 )
 def test_a_study_survives_being_stopped(tmp_path, stop, status):
     changes = {"search.trials": 3, "train.epochs": 20, "search.prune": False, "search.finalists": 1}
@@ -157,8 +159,8 @@ def test_a_study_survives_being_stopped(tmp_path, stop, status):
     assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "20")] * 3
     assert epochs_recorded(folder) == 60
     assert_mirrored(folder, f"sqlite:///{tmp_path}/mlflow.db")
-    if psutil.cpu_count() <= 3:  # With more, workers have threads, which sum in another order.
-        assert_undisturbed(folder, read_space(str(space)))
+    threads = int(re.search(r"CPU, (\d+) thread", run.output)[1])  # They set the order of sums.
+    assert_undisturbed(folder, read_space(str(space)), threads)
     assert not any(
         b"hunter2" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()
     )

@@ -8,7 +8,7 @@ from pyarrow import fs
 
 from tests import namespaces as clusters
 from tests.faults import inject
-from tests.helpers import LONG, command, read_json, write_space
+from tests.helpers import command, read_json, write_space
 from tests.namespaces import ENVIRONMENT, NODE, ON_RAY, QUIET, Cluster
 from tests.processes import (
     Launch,
@@ -20,9 +20,12 @@ from tests.processes import (
     train_workers,
 )
 
-pytestmark = pytest.mark.skipif(
-    not clusters.is_possible(), reason="needs root, iproute2, seaweedfs and PostgreSQL"
-)
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.skipif(
+        not clusters.is_possible(), reason="needs root, iproute2, seaweedfs and PostgreSQL"
+    ),
+]
 SEARCHED = {"train.gamma": {"low": 1e-6, "high": 1e-3, "log": True}, "search.finalists": 1}
 FIRST_EPOCHS = [b'"trial_id":%d,"user_attr":{"epoch 1"' % trial for trial in range(2)]
 
@@ -62,7 +65,6 @@ class TestTwoNodes:
             result["robust"], abs=0.051
         )
 
-    @LONG
     def test_a_node_that_is_drained_for_preemption(self, cluster, tmp_path):
         changes = {"search.trials": 2, "train.epochs": 100, "search.storage": "s3://studies/drain"}
         space, folder = write_space(tmp_path, SEARCHED | changes), cluster.private / "drain"
@@ -74,7 +76,6 @@ class TestTwoNodes:
             run.ends(0)
         assert [(row["state"], row["epochs"]) for row in rows(folder)] == [("complete", "100")] * 2
 
-    @LONG
     def test_storage_that_a_node_cannot_see_is_reported(self, cluster, tmp_path):
         space, folder = write_space(tmp_path, SEARCHED), cluster.private / "unshared"
         arguments = ("--space", space, "--output", folder, "--set", "train.epochs=1000")
@@ -86,7 +87,6 @@ class TestTwoNodes:
         assert inject(cluster, kills=4, longest_pause=8) >= 2
 
 
-@LONG
 def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
     """Ray's own autoscaler, with its provider that starts nodes on this machine."""
     head_id = "f" * 51 + "00000"
@@ -141,7 +141,6 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
         cluster.assert_nothing_is_left()
 
 
-@LONG
 def test_a_full_disk_damages_nothing(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()

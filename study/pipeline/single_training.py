@@ -1,0 +1,113 @@
+"""Trains one setting in this process, with no Ray. Running it again resumes."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from study.errors import InputError
+from study.files import PARTIAL, write_bytes
+from study.models import hardware
+from study.models.folder import model_file, read_card, save_model
+from study.models.outputs import CARD, check_model_output
+from study.results.console import progress_bar, say
+from study.results.plan import show_plan
+from study.results.wording import beside_constant
+from study.settings.space import Space
+from study.settings.stored import training_settings
+from study.store.lock import exclusive
+from study.training.checkpoint import decode, encode
+from study.training.distributed import WorkerGroup
+from study.training.epochs import Epoch, robustness_collapse
+from study.training.identity import content_hashes
+from study.training.inputs import Inputs
+from study.training.trainer import Trainer
+
+
+def train_one(space: Space, output: Path) -> None:
+    settings = space.base
+    check_model_output(output)
+    if (start := settings.model.weights) and output in (Path(start), Path(start).parent):
+        _check_start_is_kept(Path(start), output)
+    hardware.keep_freed_memory()
+    inputs, device = Inputs.gather(space), hardware.best_device()
+    show_plan(space, inputs)
+    say(f"Device      {hardware.describe(device)}")
+    identity = json.dumps(
+        [training_settings(settings.flat()), content_hashes(inputs)], sort_keys=True
+    )
+    key = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    checkpoint = output / f"checkpoint-{key}.pt"
+    with exclusive(output / "driver.lock", say):
+        if _finished_card(output).get("training") == key:
+            say(f"{output} already holds this training, finished.")
+        else:
+            _train(inputs.new_trainer(settings, WorkerGroup(device)), checkpoint, key)
+        for spent in (checkpoint, *output.glob(f"{checkpoint.name}.*{PARTIAL}")):
+            spent.unlink(missing_ok=True)
+    best = Epoch(**read_card(output)["validation"])
+    classes = len(set(inputs.data(settings).val.labels.tolist()))
+    say(f"Saved epoch {best.epoch} to {output}. On validation, as the mean of the classes:")
+    say(beside_constant(best.val_clean, best.val_robust, 1 / classes))
+    if best.collapsed:
+        say("The model has collapsed: it predicts one class, so its robustness means nothing.")
+    else:
+        say(f"Score it with: python -m study.evaluate {output}")
+
+
+def _check_start_is_kept(start: Path, output: Path) -> None:
+    if start.is_dir() or start == output / "model.safetensors":
+        raise InputError(f"--output: {output} holds the starting weights. Choose another folder.")
+
+
+def _finished_card(folder: Path) -> dict[str, Any]:
+    card = read_card(folder) if model_file(folder, CARD).exists() else {}
+    return {} if card.get("unfinished") else card
+
+
+def _train(trainer: Trainer, checkpoint: Path, key: str) -> None:
+    settings, output = trainer.settings, checkpoint.parent
+    if checkpoint.exists():
+        trainer.resume(decode(checkpoint.read_bytes(), settings, str(checkpoint)))
+        say(f"Resumed     at step {trainer.step:,} of {trainer.steps:,}")
+    if others := [
+        path.name for path in output.glob(f"checkpoint-{'?' * 16}.pt") if path != checkpoint
+    ]:
+        say(f"Kept        {', '.join(others)}, unfinished and of other settings or images")
+    if has_finished_model := bool(_finished_card(output)):
+        say(f"Kept        the model in {output}, until this one is finished")
+
+    def save(**notes: Any) -> None:
+        notes["validation"] = asdict(trainer.best)
+        save_model(trainer.best_model(), output, settings, trainer.data, **notes)
+
+    with progress_bar("Training") as update:
+        while not trainer.finished:
+            done = len(trainer.history)
+            note = f"epoch {done + 1} of {settings.train.epochs}"
+            trainer.advance(
+                settings.search.checkpoint_seconds,
+                lambda step, note=note: update(step / trainer.steps, note),  # type: ignore[misc]
+            )
+            write_bytes(checkpoint, encode(trainer.state_dict(), settings))
+            if len(trainer.history) > done:
+                if trainer.best is trainer.history[-1] and not has_finished_model:
+                    save(unfinished=True)  # So that it can be tried while training goes on.
+                _show_epoch(trainer)
+    for layer, (trace, error) in trainer.history[-1].layer_trh.items():
+        say(f"TrH of {layer:<14}{trace:12,.1f} ± {error:,.1f}")
+    save(history=[asdict(epoch) for epoch in trainer.history], training=key)
+
+
+def _show_epoch(trainer: Trainer) -> None:
+    epoch, gap = trainer.history[-1], trainer.history[-1].generalisation_gap
+    say(
+        f"Epoch {epoch.epoch:>3}  loss {epoch.robust_loss:.3f} + weight norm "
+        f"{epoch.weight_term:.3f} + TrH {epoch.trh_term:.3f}  "
+        f"clean {epoch.val_clean:6.1%}  robust {epoch.val_robust:6.1%}  "
+        f"{epoch.images_per_second:,.0f} images/s"
+        + ("" if gap is None else f"  robust on training images {epoch.train_robust:.1%}")
+    )
+    if collapse := robustness_collapse(trainer.history[-2:]):
+        say(f"{collapse} The best so far, epoch {trainer.best.epoch}, is kept.")

@@ -1,0 +1,65 @@
+"""A whole study, from its settings to its scored winner."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from study.errors import StudyError
+from study.files import check_writable, write_json
+from study.logs import logging_to
+from study.pipeline.comparisons import compare_arms, cost_of_robustness
+from study.pipeline.context import Study
+from study.pipeline.retraining import retrain
+from study.pipeline.searching import search
+from study.pipeline.winner import choose_winners, score_winner
+from study.results import standings
+from study.results.console import say
+from study.results.mlflow.sync import Mirror
+from study.results.plan import show_plan
+from study.results.report.page import check_report_path, write_report
+from study.results.tables import write_trials
+from study.search.sampling import grid_size
+from study.store.lock import exclusive
+from study.store.opening import open_study
+from study.store.resuming import Launch
+from study.store.summary import SUMMARY, Summary
+from study.training.inputs import Inputs
+
+
+def run_stages(study: Study) -> Summary:
+    """Each stage finds its own finished work in the folder, so running them again resumes."""
+    search(study)
+    winners = choose_winners(study)
+    summary = score_winner(study, winners[0])
+    retrained = retrain(study, winners)
+    if retrained.ordinary:
+        summary["ordinary"] = cost_of_robustness(summary["best"], retrained.ordinary)
+    if study.space.arms:
+        summary["comparison"] = compare_arms(study, winners, retrained.seeds, summary["best"])
+    return summary
+
+
+def run_study(launch: Launch, verbose: bool = False) -> dict[str, Any]:
+    """Start or resume a study, and return its summary."""
+    check_writable(launch.folder)
+    check_report_path(launch.folder)
+    space, inputs = launch.space, Inputs.gather(launch.space)
+    with ExitStack() as stack:
+        stack.enter_context(exclusive(launch.folder / "driver.lock", say))
+        folder = open_study(launch.folder, space, inputs, launch.written, launch.bundled_sha256)
+        stack.enter_context(logging_to(folder.path / "study.log", verbose))
+        show_plan(space, inputs)
+        standings.show_search_plan(folder, grid_size(space))
+        write_trials(folder)
+        mirror = stack.enter_context(Mirror(folder, say))
+        with Study(folder, inputs, on_change=mirror.update) as study:
+            try:
+                summary = dict(run_stages(study))
+            except StudyError:
+                write_report(folder)  # It shows why no trial could win.
+                raise
+        write_json(folder.path / SUMMARY, summary)
+        write_report(folder)
+        mirror.update(summary)
+        standings.show_result(folder, summary)
+    say(mirror.farewell())
+    return summary
