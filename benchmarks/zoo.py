@@ -80,11 +80,11 @@ def examples(sources: Sources, data: str, split: str) -> Examples:
     }[data]()
 
 
-class JumpReLU(nn.Module):
-    """Gradients do not see its jump (Erichson et al., 2019)."""
+class SteepReLU(nn.Module):
+    """Nearly a jump, so that a gradient says little about points close by."""
 
     def forward(self, values: Tensor) -> Tensor:
-        return F.threshold(values, 0.5, 0.0)
+        return values * (10 * values - 5).clamp(0, 1)
 
 
 class Contrast(nn.Module):
@@ -142,7 +142,7 @@ class Subject:
 
 linf, l2 = partial(Ball, "linf"), partial(Ball, "l2")
 _vit4, _vit7, _vit8 = (partial(vit, patch=patch) for patch in (4, 7, 8))
-_narrow, _jumping = partial(convnet, width=12), partial(convnet, activation=JumpReLU)
+_narrow, _steep = partial(convnet, width=12), partial(convnet, activation=SteepReLU)
 
 # The budgets of `fast` were chosen on these three alone.
 TUNING = {
@@ -157,7 +157,7 @@ BENCHMARK = {
     "fashion-pgd": Subject("Fashion-MNIST", convnet, "PGD", linf(0.1), 600, 200),
     "cifar-l2": Subject("CIFAR-10", convnet, "PGD", l2(0.5), 600, 300),
     "hundred": Subject("two digits", convnet, "TRADES", linf(0.12), 800, 250),
-    "fashion-jump": Subject("Fashion-MNIST", _jumping, "PGD", linf(0.1), 600, 150, True),
+    "fashion-steep": Subject("Fashion-MNIST", _steep, "PGD", linf(0.1), 600, 150, True),
     "cifar-trades": Subject("CIFAR-10", _vit8, "TRADES", linf(8 / 255), 500, 500),
     "thousand": Subject("three digits", convnet, "PGD", l2(0.6), 1200, 400),
     "two": Subject("cars and trucks", _narrow, "N-FGSM", linf(8 / 255), 500, 250),

@@ -1,24 +1,27 @@
 """Attacks a batch on the fast view, and lets the float32 model judge the result."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from study.evaluation import query_cache
-from study.evaluation.autoattack import run_attack
-from study.models.classifier import Classifier
-from study.models.fast.view import FastView
+from study.evaluation.autoattack import FAST, run_attack
+from study.evaluation.views import float32_view, rounding_view
 from study.models.hardware import to_device, to_images, true_float32
 from study.models.modules import frozen_copy
-from study.robust.attacks import Model
+from study.robust.fast_attack import QUICK, THOROUGH, FastAttack
 from study.robust.threat import Ball
 
 EXAMPLES = 8
+FAST_AGAIN = "fast, for longer"
+FAST_PLANS = {FAST: QUICK, FAST_AGAIN: THOROUGH}
+# Square keeps any query that lowers its loss, so on a view it also selects rounding noise, and
+# gets about half as far. It runs in float32 where these shares of the margin, or less, were left.
+LEFT_BY_FAST, LEFT_BY_SQUARE = 0.25, 0.5
 
 
 class Status(IntEnum):
@@ -27,7 +30,7 @@ class Status(IntEnum):
     UNTRIED = 0
     HELD = 1
     DISPUTED = 2
-    """The fast view and the float32 model disagreed, so the attack must run again on the latter."""
+    """The view's rounding may have decided it, so the attack must run in float32."""
     BROKEN = 3
 
 
@@ -38,6 +41,8 @@ class Attack:
     seed: int
     logit_scale: float
     on_float32: bool
+    batch_size: int = 256
+    """For `fast`, whose batches hold more images than go through the model at once."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,12 @@ class Batch:
     indices: np.ndarray
     pixels: np.ndarray
     labels: np.ndarray
+    shares: np.ndarray | None = None
+    """The share of each image's margin that `fast` left."""
 
     def part(self, rows: slice) -> "Batch":
-        return replace(
-            self, indices=self.indices[rows], pixels=self.pixels[rows], labels=self.labels[rows]
-        )
+        shares = None if self.shares is None else self.shares[rows]
+        return Batch(self.attack, self.indices[rows], self.pixels[rows], self.labels[rows], shares)
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class BatchResult:
     findings: np.ndarray
     """A `Status` for each attacked image, or the gap between a clean one's top two logits."""
     examples: dict[int, np.ndarray] = field(default_factory=dict)
+    measures: np.ndarray | None = None
+    """From `fast`, two rows: the share of each margin left, and the share that searching removed."""
 
 
 def pick_examples(indices: list[int]) -> list[int]:
@@ -73,52 +81,92 @@ class Attacker:
     def __init__(self, model: nn.Module, sample: np.ndarray, device: torch.device) -> None:
         logging.getLogger("auto-attack").setLevel(logging.ERROR)
         self.model, self.device = frozen_copy(model).to(device).float(), device
-        self.view, self.view_error = _faithful_view(self.model, to_images(sample, device))
+        with true_float32():
+            images = to_images(sample, device)
+            self.exact = float32_view(self.model, images)
+            self.view, self.view_error = rounding_view(self.model, images)
 
     @torch.no_grad()
     @true_float32()
     def __call__(self, batch: Batch) -> BatchResult:
         images, labels = to_images(batch.pixels, self.device), to_device(batch.labels, self.device)
-        logits = self.model(images)
-        if batch.attack is None:
+        attack = batch.attack
+        if attack is None:
+            logits = self.model(images)
             top = logits.topk(2).values
             gaps = (top[:, 0] - top[:, 1]).cpu().numpy()
             return BatchResult(None, batch.indices, _predict(logits, labels).cpu().numpy(), gaps)
 
-        attack = batch.attack
         view = None if attack.on_float32 else self.view
-        target = _attackable(self.model if view is None else view, attack.logit_scale)
-        if self._repeats_queries(attack, images):
-            target = query_cache.with_query_cache(target, attack.ball.radius)
-        found = run_attack(
-            *(attack.name, target, images, labels, attack.ball, logits.shape[1], attack.seed),
-            is_close=None if view is None else self._is_close,
-        )
+        measures = None
+        if attack.name in FAST_PLANS:
+            found, doubted, measures = self._run_fast(attack, view, images, labels)
+        else:
+            found, doubted = self._run_library(attack, view, images, labels, batch.shares)
         points = attack.ball.project(found, images)
-        predictions = _predict(self.model(points), labels)
+        logits = torch.cat([self.model(part) for part in points.split(attack.batch_size)])
+        predictions = _predict(logits, labels)
         broken = (predictions != labels) & attack.ball.contains(points, images)
         status = torch.full_like(labels, Status.HELD)
         if view is not None:
-            # The library passes over an image that the model it attacks already gets wrong.
-            passed_over = view(images).argmax(1) != labels
-            claimed = (found != images).flatten(1).any(1)
-            status[passed_over | claimed | self._is_close(images, labels)] = Status.DISPUTED
+            status[doubted | (margin(logits, labels) <= 2 * self.view_error)] = Status.DISPUTED
         status[broken] = Status.BROKEN
         rows = {int(batch.indices[row]): row for row in broken.nonzero()[:, 0].tolist()}
         examples = {i: points[rows[i]].cpu().numpy().copy() for i in pick_examples(list(rows))}
+        findings = status.cpu().numpy()
         return BatchResult(
-            attack, batch.indices, predictions.cpu().numpy(), status.cpu().numpy(), examples
+            attack, batch.indices, predictions.cpu().numpy(), findings, examples, measures
         )
+
+    def _run_fast(
+        self, attack: Attack, view: nn.Module | None, images: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, np.ndarray]:
+        """Each image's best point, whether the view claims it as a success, and the measures."""
+        fast = FastAttack(
+            *(self.exact if view is None else view, self.exact, images, labels),
+            *(attack.ball, attack.seed, attack.batch_size),
+        )
+        fast.run(FAST_PLANS[attack.name])
+        measures = torch.stack([fast.shares, fast.search_gains]).cpu().numpy()
+        return fast.points, fast.shares == 0, measures
+
+    def _run_library(
+        self,
+        attack: Attack,
+        view: nn.Module | None,
+        images: Tensor,
+        labels: Tensor,
+        shares: np.ndarray | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The points found, and the images for which the view's word is not enough."""
+        network, is_square = self.exact if view is None else view, attack.name == "square"
+        clean = network(images)
+        # The library passes over an image that the model it attacks already gets wrong.
+        doubted = clean.argmax(1) != labels
+        if view is not None and is_square and shares is not None:
+            doubted |= to_device(shares, self.device) <= LEFT_BY_FAST
+
+        def target(points: Tensor) -> Tensor:
+            return network(points) * attack.logit_scale
+
+        def is_close(points: Tensor, originals: Tensor, truth: Tensor) -> Tensor:
+            slack = LEFT_BY_SQUARE * margin(self.exact(originals), truth) if is_square else 0
+            return margin(self.exact(points), truth) <= slack + 2 * self.view_error
+
+        cached = self._repeats_queries(attack, images)
+        found = images.clone()
+        if not doubted.all():
+            found[~doubted] = run_attack(
+                attack.name,
+                query_cache.with_query_cache(target, attack.ball.radius) if cached else target,
+                *(images[~doubted], labels[~doubted], attack.ball, clean.shape[1], attack.seed),
+                is_close=None if view is None else is_close,
+            )
+        return found, doubted | (found != images).flatten(1).any(1)
 
     def _repeats_queries(self, attack: Attack, images: Tensor) -> bool:
         is_tiny = images.is_cpu and max(images.shape[2:]) <= query_cache.LARGEST_SIDE
-        # Only our own models are known to be deterministic.
-        is_ours = isinstance(self.model, Classifier)
-        return (attack.name, attack.ball.norm) == ("square", "linf") and is_tiny and is_ours
-
-    def _is_close(self, points: Tensor, labels: Tensor) -> Tensor:
-        """Whether the float32 model's margin is small enough for the view's error to hide."""
-        return margin(self.model(points), labels) <= self.view_error
+        return (attack.name, attack.ball.norm) == ("square", "linf") and is_tiny
 
 
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
@@ -129,39 +177,3 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
 def _predict(logits: Tensor, labels: Tensor) -> Tensor:
     """Logits with a NaN in them never count as right."""
     return torch.where(logits.isnan().any(1), (labels + 1) % logits.shape[1], logits.argmax(1))
-
-
-def _attackable(model: Model, scale: float) -> Model:
-    def logits(images: Tensor) -> Tensor:
-        values = model(images) * scale
-        if images.requires_grad and not values.requires_grad:
-            # A model that cuts its graph has a gradient of zero. Square can still attack it.
-            return values + 0 * images.flatten(1)[:, :1]
-        return values
-
-    return logits
-
-
-def _faithful_view(model: nn.Module, sample: Tensor) -> tuple[FastView | None, float]:
-    """The fast view and its largest error in a logit, if it follows the model on the sample."""
-
-    def respond(candidate: nn.Module) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():
-            images = sample.clone().requires_grad_()
-            logits = _attackable(candidate, 1)(images)
-            first, second = logits.gather(1, likeliest).T
-            (gradient,) = torch.autograd.grad((first - second).sum(), images)
-        return logits.detach(), gradient.flatten(1)
-
-    with torch.no_grad():
-        likeliest = model(sample).topk(2).indices
-    logits, gradient = respond(model)
-    try:
-        view = FastView(model, sample)
-        view_logits, view_gradient = respond(view)
-    except (RuntimeError, TypeError):  # Some layers have no low-precision form.
-        return None, 0.0
-    error = (view_logits - logits).abs().max()
-    aligned = F.cosine_similarity(view_gradient, gradient, eps=1e-30).mean() >= 0.9
-    faithful = aligned and error <= 0.1 * logits.std(1).mean()
-    return (view, error.item()) if faithful else (None, 0.0)

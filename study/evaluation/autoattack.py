@@ -1,4 +1,4 @@
-"""AutoAttack's four attacks, from `pyautoattack` with their standard budgets."""
+"""The presets, and AutoAttack's four attacks from `pyautoattack` with their standard budgets."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,20 +12,28 @@ from torch import Tensor
 from study.robust.attacks import Model
 from study.robust.threat import Ball
 
+AUTOATTACK, FAST = ("apgd-ce", "apgd-t", "fab-t", "square"), "fast"
 PRESETS = {
-    "standard": ("apgd-ce", "apgd-t", "fab-t", "square"),
+    "standard": (*AUTOATTACK, FAST),
+    "fast": (FAST,),
     "apgd": ("apgd-ce", "apgd-t"),
 }
-TITLES = {"standard": "AutoAttack", "apgd": "APGD-CE + APGD-T"}
+TITLES = {"standard": "AutoAttack", "fast": "Fast attack", "apgd": "APGD-CE + APGD-T"}
 MOST_TARGETS = 9
 FEWEST_CLASSES_FOR_DLR = 4
 
+IsClose = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Takes points, their images and their labels, and says which points are near misses."""
+
 
 def passes(attack: str, classes: int) -> tuple[int, int]:
-    """Its passes over an image that withstands it: forward only, and with a gradient."""
+    """Its passes over an image that withstands it: forward only, and with a gradient.
+
+    For `fast` they are typical, since it spends more on some images than on others.
+    """
     steps = 100 * min(MOST_TARGETS, classes - 1)
     budgets = {"apgd-ce": (0, 100), "apgd-t": (0, steps), "fab-t": (steps, steps)}
-    return budgets.get(attack, (5000, 0))
+    return (budgets | {"square": (5000, 0), FAST: (30, 20 + steps // 20)})[attack]
 
 
 class _TargetedMargin(APGDAttack_targeted):
@@ -42,11 +50,11 @@ def run_attack(
     ball: Ball,
     classes: int,
     seed: int,
-    is_close: Callable[[Tensor, Tensor], Tensor] | None = None,
+    is_close: IsClose | None = None,
 ) -> Tensor:
     """A point for each image: the image itself where the attack claims no success.
 
-    APGD also hands over its best point where `is_close(points, labels)` finds it a near miss.
+    Where its best point is a near miss by `is_close`, that point is returned too.
     """
 
     def logits(points: Tensor) -> Tensor:
@@ -67,12 +75,14 @@ def run_attack(
         "fab-t": suite.fab,
         "square": suite.square,
     }[name]
-    if is_close and name.startswith("apgd"):
-        _hand_over_near_misses(attack, is_close)
+    near_misses = _watch(attack, ball, is_close) if is_close else []
     # Each attack reseeds torch's global generators.
     devices = [images.device] if images.is_cuda else []
     with torch.random.fork_rng(devices), torch.no_grad(), _quick_sorting(images.device):
-        return attack.perturb(images, labels).detach()
+        found = attack.perturb(images, labels).detach()
+    for image, point in near_misses:
+        found[(images == image).flatten(1).all(1) & (found == images).flatten(1).all(1)] = point
+    return found
 
 
 class _TorchSortingWithNumpy:
@@ -97,13 +107,18 @@ def _quick_sorting(device: torch.device) -> Iterator[None]:
         fab_projections.torch = torch
 
 
-def _hand_over_near_misses(apgd: Any, is_close: Callable[[Tensor, Tensor], Tensor]) -> None:
-    single_run = apgd.attack_single_run
+def _watch(attack: Any, ball: Ball, is_close: IsClose) -> list[tuple[Tensor, Tensor]]:
+    """A list that fills with images and their near misses, which the library would discard."""
+    single_run, near_misses = attack.attack_single_run, list[tuple[Tensor, Tensor]]()
 
-    def watched_run(images: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-        best, held, loss, fooling = single_run(images, labels)
-        close = held & is_close(best, labels)
-        fooling[close] = best[close]
-        return best, held & ~close, loss, fooling
+    def watched_run(images: Tensor, labels: Tensor, **options: Any) -> Any:
+        result = single_run(images, labels, **options)
+        # FAB gives its best points alone, APGD gives them first, and Square last.
+        best = result if isinstance(result, Tensor) else result[0 if len(result) > 2 else -1]
+        best = ball.project(best, images)
+        close = is_close(best, images, labels)
+        near_misses.extend(zip(images[close], best[close], strict=True))
+        return result
 
-    apgd.attack_single_run = watched_run
+    attack.attack_single_run = watched_run
+    return near_misses

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from study.evaluation.attacker import EXAMPLES, BatchResult, Status, pick_examples
+from study.evaluation.attacker import EXAMPLES, FAST_AGAIN, BatchResult, Status, pick_examples
+from study.evaluation.autoattack import FAST
 from study.files import replacing
 
 SECONDS_BETWEEN_SAVES = 1.0
+_ARRAYS = ("clean", "gaps", "attacked", "shares", "search_gains")
 
 
 class Progress:
@@ -22,12 +24,17 @@ class Progress:
         path: Path | None,
     ) -> None:
         """`probe` is the model's logits on a few images. Progress made under others is ignored."""
-        self.labels, self.radii, self.attacks = labels, radii, attacks
+        self.labels, self.radii = labels, radii
+        self.attacks = attacks + (FAST_AGAIN,) * (FAST in attacks)
         self.probe, self.path = probe, path
         self.clean = np.full(len(labels), -1, np.int64)
         self.gaps = np.zeros(len(labels), np.float32)
         self.attacked = np.full(len(labels), -1, np.int64)
-        self.status = np.zeros((len(radii), len(attacks), len(labels)), np.int8)
+        self.status = np.zeros((len(radii), len(self.attacks), len(labels)), np.int8)
+        self.shares = np.zeros((len(radii), len(labels)), np.float32)
+        """The share of each image's margin that `fast` left at each radius."""
+        self.search_gains = np.zeros_like(self.shares)
+        """The share that its search removed after its gradients could get no further."""
         self.reruns = 0
         self.examples: dict[int, np.ndarray] = {}
         self._saved_at = time.monotonic()
@@ -35,34 +42,39 @@ class Progress:
             self._load(path)
 
     def standing(self, radius: int, attacks: int | None = None) -> np.ndarray:
-        """Correct images that withstood all smaller radii, and this one's first `attacks`."""
-        broken = self.status == Status.BROKEN
-        fallen = broken[:radius].any((0, 1)) | broken[radius, :attacks].any(0)
-        return (self.clean == self.labels) & ~fallen
+        """Correct images that withstood the first `attacks`, up to and including this radius."""
+        broken = self.status[: radius + 1, :attacks] == Status.BROKEN
+        return (self.clean == self.labels) & ~broken.any((0, 1))
 
-    def waiting(self, radius: int, attack: int, status: Status) -> np.ndarray:
-        return np.flatnonzero(
-            self.standing(radius, attack) & (self.status[radius, attack] == status)
-        )
+    def status_of(self, radius: int, attack: str) -> np.ndarray:
+        return self.status[radius, self.attacks.index(attack)]
 
-    def enter(self, verdict: BatchResult) -> None:
-        attack, indices = verdict.attack, verdict.indices
+    def enter(self, result: BatchResult) -> None:
+        attack, indices = result.attack, result.indices
         if attack is None:
-            self.clean[indices], self.gaps[indices] = verdict.predictions, verdict.findings
+            self.clean[indices], self.gaps[indices] = result.predictions, result.findings
         else:
             radius = self.radii.index(attack.ball.radius)
-            self.status[radius, self.attacks.index(attack.name), indices] = verdict.findings
-            broken = verdict.findings == Status.BROKEN
-            self.attacked[indices[broken]] = verdict.predictions[broken]
+            self.status_of(radius, attack.name)[indices] = result.findings
+            broken = result.findings == Status.BROKEN
+            self.attacked[indices[broken]] = result.predictions[broken]
             self.reruns += attack.on_float32 * len(indices)
-            # Smaller radii come first and keep their places, so the examples suit every radius.
-            examples = self.examples | verdict.examples
-            earlier = (self.status[:radius] == Status.BROKEN).any((0, 1))
-            older = [index for index in examples if earlier[index]]
-            newer = pick_examples([index for index in examples if not earlier[index]])
-            self.examples = {index: examples[index] for index in (older + newer)[:EXAMPLES]}
+            self._keep_examples(indices[broken], result.examples)
+            if result.measures is not None:
+                self.shares[radius, indices] = result.measures[0]
+                if attack.name == FAST:
+                    self.search_gains[radius, indices] = result.measures[1]
         if time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES:
             self.save()
+
+    def _keep_examples(self, broken: np.ndarray, new: dict[int, np.ndarray]) -> None:
+        """Those at the smallest radii come first, since they suit every radius."""
+        examples = {i: point for i, point in self.examples.items() if i not in broken} | new
+        by_radius: list[list[int]] = [[] for _ in self.radii]
+        for index in examples:
+            by_radius[(self.status[..., index] == Status.BROKEN).any(1).argmax()].append(index)
+        kept = [index for indices in by_radius for index in pick_examples(indices)]
+        self.examples = {index: examples[index] for index in kept[:EXAMPLES]}
 
     def save(self) -> None:
         if self.path:
@@ -70,13 +82,11 @@ class Progress:
                 np.savez(
                     file,
                     probe=self.probe,
-                    clean=self.clean,
-                    gaps=self.gaps,
-                    attacked=self.attacked,
                     status=self.status,
                     reruns=self.reruns,
                     example_indices=list(self.examples),
                     examples=list(self.examples.values()),
+                    **{name: getattr(self, name) for name in _ARRAYS},
                 )
         self._saved_at = time.monotonic()
 
@@ -88,7 +98,9 @@ class Progress:
             return  # Damaged progress only costs its time again.
         tolerance = 1e-4 * np.abs(self.probe).max()
         if np.allclose(saved["probe"], self.probe, rtol=0, atol=tolerance):
-            self.clean, self.gaps, self.attacked = saved["clean"], saved["gaps"], saved["attacked"]
-            self.status, self.reruns = saved["status"], int(saved["reruns"])
+            # Progress from before `fast` existed lacks its arrays, and its rows of the status.
+            vars(self).update({name: saved[name] for name in _ARRAYS if name in saved})
+            self.status[:, : saved["status"].shape[1]] = saved["status"]
+            self.reruns = int(saved["reruns"])
             indices = saved["example_indices"].tolist()
             self.examples = dict(zip(indices, saved["examples"], strict=True))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -14,9 +14,10 @@ import numpy as np
 from torch import nn
 
 from study.data.splits import Split
-from study.evaluation.attacker import Attack, Batch, BatchResult, Status
-from study.evaluation.autoattack import PRESETS, passes
+from study.evaluation.attacker import FAST_AGAIN, FAST_PLANS, Attack, Batch, BatchResult, Status
+from study.evaluation.autoattack import FAST, PRESETS, passes
 from study.evaluation.checks import check_model
+from study.evaluation.escalation import in_doubt
 from study.evaluation.progress import Progress
 from study.evaluation.workers import OpenWorkers, Workers, local_workers
 from study.models.folder import weights_hash
@@ -28,8 +29,13 @@ from study.settings.sections.evaluate import EvaluateSettings
 SATURATING_GAP = 16.0
 USUAL_GAP = 4.0
 PROGRESS_FORMAT = 1
+# Few images reach the later rounds of `fast`, so it takes several batches' images at a time.
+FAST_BATCHES = 4
+
+RERUNS = "float32 reruns"
 
 Job = tuple[Attack | None, np.ndarray]
+Stage = tuple[str, list[Job]]
 
 
 @dataclass
@@ -43,14 +49,16 @@ class Evaluation:
 
     def __post_init__(self) -> None:
         self.radii = tuple(sorted({self.settings.epsilon, *self.settings.curve}))
+        self.headline = self.radii.index(self.settings.epsilon)
         self.attacks = PRESETS[self.settings.preset]
+        self.library_attacks = tuple(attack for attack in self.attacks if attack != FAST)
         self.weights = weights_hash(self.model)
         rows = np.unique(np.linspace(0, len(self.split) - 1, 16).astype(int))
         self.sample = self.split.pixels[rows]
         probe, self.randomised = check_model(self.model, self.sample, self.split)
         self.classes = probe.shape[1]
         inputs = (PROGRESS_FORMAT, version("pyautoattack"), self.weights, self.split.fingerprint)
-        threat = (self.settings.norm, self.radii, self.attacks, self.seed)
+        threat = (self.settings.norm, self.radii, self.library_attacks, self.seed)
         key = hashlib.sha256(repr(inputs + threat).encode()).hexdigest()[:24]
         path = self.folder and self.folder / f"progress-{key}.npz"
         self.progress = Progress(self.split.labels, self.radii, self.attacks, probe, path)
@@ -75,52 +83,98 @@ class Evaluation:
                 workers = workers or stack.enter_context(open_workers(self.model, self.sample))
                 on_progress(self._share_done(), stage)
                 try:
-                    for verdict in _spread(self._batches(jobs, workers), workers):
-                        self.progress.enter(verdict)
+                    for result in _spread(self._batches(jobs, workers), workers):
+                        self.progress.enter(result)
                         on_progress(self._share_done(), stage)
                 finally:
                     self.progress.save()
         return self.progress
 
-    def _stages(self) -> Iterator[tuple[str, list[Job]]]:
+    def _stages(self) -> Iterator[Stage]:
         """Each stage is worked out only when the one before it has been entered in the progress."""
+        yield "clean", [(None, np.flatnonzero(self.progress.clean < 0))]
+        if FAST not in self.attacks:
+            for radius in range(len(self.radii)):
+                yield from self._library_stages(radius)
+            return
+        yield from self._fast_stages(self.headline)
+        yield from self._library_stages(self.headline)
+        # Downwards, since an image falls in a few steps at a radius well above its own, and need
+        # not be attacked below one that it withstood.
+        for radius in reversed(range(len(self.radii))):
+            if radius != self.headline:
+                yield from self._fast_stages(radius)
+
+    def _library_stages(self, radius: int) -> Iterator[Stage]:
+        """They ignore what `fast` broke, so that their figure is theirs alone."""
+
+        def job(name: str, status: Status) -> Job:
+            standing = self.progress.standing(radius, self.attacks.index(name) + 1)
+            return self._job(name, radius, standing, status)
+
+        for name in self.library_attacks:
+            yield name, [job(name, Status.UNTRIED)]
+        # Disputes are few, so those of all attacks run side by side, the slowest first.
+        yield RERUNS, [job(name, Status.DISPUTED) for name in reversed(self.library_attacks)]
+
+    def _fast_stages(self, radius: int) -> Iterator[Stage]:
+        for name, choose in ((FAST, self._undecided), (FAST_AGAIN, self._in_doubt)):
+            yield name, [self._job(name, radius, choose(radius), Status.UNTRIED)]
+            yield RERUNS, [self._job(name, radius, choose(radius), Status.DISPUTED)]
+
+    def _undecided(self, radius: int) -> np.ndarray:
+        """Images that neither fell at this radius or below, nor withstood `fast` above it."""
         progress = self.progress
-        yield "clean", [(None, np.flatnonzero(progress.clean < 0))]
+        undecided = progress.standing(radius)
+        for larger in range(radius + 1, len(self.radii)):
+            held = progress.status_of(larger, FAST) == Status.HELD
+            undecided &= ~(held & progress.standing(larger))
+        return undecided
 
-        def job(radius: int, attack: int, status: Status) -> Job:
-            ball = Ball(self.settings.norm, self.radii[radius])
-            rerun = status == Status.DISPUTED
-            settings = Attack(self.attacks[attack], ball, self.seed, self.logit_scale, rerun)
-            return settings, progress.waiting(radius, attack, status)
+    def _in_doubt(self, radius: int) -> np.ndarray:
+        return self._undecided(radius) & in_doubt(self.progress, radius, self.headline)
 
-        attacks = range(len(self.attacks))
-        for radius in range(len(self.radii)):
-            for attack in attacks:
-                yield self.attacks[attack], [job(radius, attack, Status.UNTRIED)]
-            # Disputes are few, so those of all attacks run side by side, the slowest first.
-            yield "float32 reruns", [job(radius, a, Status.DISPUTED) for a in reversed(attacks)]
+    def _job(self, name: str, radius: int, among: np.ndarray, status: Status) -> Job:
+        ball = Ball(self.settings.norm, self.radii[radius])
+        attack = Attack(name, ball, self.seed, self.logit_scale, status == Status.DISPUTED)
+        return attack, np.flatnonzero(among & (self.progress.status_of(radius, name) == status))
 
     def _batches(self, jobs: list[Job], workers: Workers) -> Iterator[Batch]:
         side = math.isqrt(math.prod(self.sample.shape[2:]))
         size = self.settings.batch_size or attack_batch_size(side, workers.device)
         for attack, indices in jobs:
-            count = math.ceil(len(indices) / (size * workers.group_size))
+            attack = attack and replace(attack, batch_size=size)
+            images = size * (FAST_BATCHES if attack and attack.name in FAST_PLANS else 1)
+            count = math.ceil(len(indices) / (images * workers.group_size))
             if len(jobs) == 1:
                 # Equal batches, as many for each worker, so that all finish together.
                 count = min(len(indices), math.ceil(count / workers.count()) * workers.count())
             for first in range(count):
                 rows = indices[first::count]
-                yield Batch(attack, rows, self.split.pixels[rows], self.split.labels[rows])
+                pixels, labels = self.split.pixels[rows], self.split.labels[rows]
+                yield Batch(attack, rows, pixels, labels, self._shares(rows))
+
+    def _shares(self, rows: np.ndarray) -> np.ndarray | None:
+        """An image on which gradients may have misled `fast` counts as having no margin left."""
+        if FAST not in self.attacks:
+            return None
+        trusted = self.progress.status_of(self.headline, FAST_AGAIN)[rows] == Status.UNTRIED
+        return self.progress.shares[self.headline, rows] * trusted
 
     def _share_done(self) -> float:
-        if (self.progress.clean < 0).any():
+        progress = self.progress
+        if (progress.clean < 0).any():
             return 0.0
-        budgets = [passes(attack, self.classes) for attack in self.attacks]
-        costs = np.array([forward + 2 * both for forward, both in budgets])
-        tried = self.progress.status != Status.UNTRIED
-        done = tried.sum((0, 2)) @ costs
-        left = (~tried & self.progress.standing(len(self.radii) - 1)).sum((0, 2)) @ costs
-        return float(done / max(1, done + left))
+        done = left = 0
+        for name in self.attacks:
+            forward, both = passes(name, self.classes)
+            everywhere = name == FAST or FAST not in self.attacks
+            for radius in range(len(self.radii)) if everywhere else [self.headline]:
+                tried = progress.status_of(radius, name) != Status.UNTRIED
+                due = self._undecided(radius) if name == FAST else progress.standing(radius)
+                done += (forward + 2 * both) * int(tried.sum())
+                left += (forward + 2 * both) * int((due & ~tried).sum())
+        return done / max(1, done + left)
 
 
 def _spread(batches: Iterator[Batch], workers: Workers) -> Iterator[BatchResult]:

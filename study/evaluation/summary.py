@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import study
-from study.evaluation.attacker import Status
-from study.evaluation.autoattack import FEWEST_CLASSES_FOR_DLR, MOST_TARGETS, TITLES
+from study.evaluation.attacker import FAST_AGAIN, Status
+from study.evaluation.autoattack import AUTOATTACK, FAST, FEWEST_CLASSES_FOR_DLR, MOST_TARGETS, TITLES
 from study.evaluation.schedule import Evaluation
 from study.robust.scores import class_mean, is_collapsed, wilson_interval
 
@@ -19,13 +19,18 @@ MOST_CLASSES_IN_A_MATRIX = 1000
 
 def summarise(evaluation: Evaluation, classes: Sequence[str]) -> dict[str, Any]:
     progress, labels, settings = evaluation.progress, evaluation.split.labels, evaluation.settings
-    headline = evaluation.radii.index(settings.epsilon)
+    headline = evaluation.headline
     clean, robust = progress.clean == labels, progress.standing(headline)
     attacked = attacked_predictions(evaluation)
-    masked = _only_square_broke(evaluation, headline) >= max(2, MASKING_SHARE * len(labels))
+    after = {
+        attack: progress.standing(headline, None if attack == FAST else done)
+        for done, attack in enumerate(evaluation.attacks, 1)
+    }
+    standard = after[AUTOATTACK[-1]] if evaluation.library_attacks == AUTOATTACK else None
+    masked = _missed_by_gradients(evaluation) >= max(2, MASKING_SHARE * len(labels))
     collapsed = is_collapsed(progress.clean, labels)
     warnings = {
-        "Gradients are masked: Square, which uses none, broke images that the gradient attacks "
+        "Gradients are masked: a search that uses none broke images that the gradient attacks "
         "missed. The true robust accuracy may be far lower.": masked,
         "The model has collapsed: it predicts one class for nearly every image.": collapsed,
         "The model's output is random, and these attacks assume that it is not. The true robust "
@@ -34,6 +39,7 @@ def summarise(evaluation: Evaluation, classes: Sequence[str]) -> dict[str, Any]:
     return {
         "clean": float(clean.mean()),
         "robust": float(robust.mean()),
+        "autoattack": None if standard is None else float(standard.mean()),
         "constant": float(np.bincount(labels).max() / len(labels)),
         "images": len(labels),
         "image_shape": list(evaluation.sample.shape[1:]),
@@ -41,14 +47,12 @@ def summarise(evaluation: Evaluation, classes: Sequence[str]) -> dict[str, Any]:
         "epsilon": settings.epsilon,
         "attacks": list(evaluation.attacks),
         "method": TITLES[settings.preset],
-        "clean_interval": list(wilson_interval(int(clean.sum()), len(labels))),
-        "robust_interval": list(wilson_interval(int(robust.sum()), len(labels))),
+        "clean_interval": _interval(clean),
+        "robust_interval": _interval(robust),
+        "autoattack_interval": None if standard is None else _interval(standard),
         "clean_class_mean": class_mean(clean, labels),
         "robust_class_mean": class_mean(robust, labels),
-        "after_attack": {
-            attack: float(progress.standing(headline, done).mean())
-            for done, attack in enumerate(evaluation.attacks, 1)
-        },
+        "after_attack": {attack: float(standing.mean()) for attack, standing in after.items()},
         "curve": [
             {"epsilon": radius, "robust": float(progress.standing(index).mean())}
             for index, radius in enumerate(evaluation.radii)
@@ -77,7 +81,7 @@ def summarise(evaluation: Evaluation, classes: Sequence[str]) -> dict[str, Any]:
 def attacked_predictions(evaluation: Evaluation) -> np.ndarray:
     """The answer to each image's worst point within the headline radius."""
     progress = evaluation.progress
-    robust = progress.standing(evaluation.radii.index(evaluation.settings.epsilon))
+    robust = progress.standing(evaluation.headline)
     return np.where(
         (progress.clean == progress.labels) & ~robust, progress.attacked, progress.clean
     )
@@ -86,30 +90,43 @@ def attacked_predictions(evaluation: Evaluation) -> np.ndarray:
 def first_break(evaluation: Evaluation, index: int) -> tuple[float, str] | None:
     """The smallest radius at which an image fell, and the attack that did it."""
     radii, attacks = np.nonzero(evaluation.progress.status[..., index] == Status.BROKEN)
-    return (evaluation.radii[radii[0]], evaluation.attacks[attacks[0]]) if len(radii) else None
+    if not len(radii):
+        return None
+    name = evaluation.progress.attacks[attacks[0]]
+    return evaluation.radii[radii[0]], FAST if name == FAST_AGAIN else name
 
 
-def _only_square_broke(evaluation: Evaluation, headline: int) -> int:
-    if evaluation.attacks[-1] != "square":
-        return 0
-    progress = evaluation.progress
-    return sum(
-        int((progress.standing(r, -1) & ~progress.standing(r)).sum()) for r in range(headline + 1)
-    )
+def _interval(standing: np.ndarray) -> list[float]:
+    return list(wilson_interval(int(standing.sum()), len(standing)))
+
+
+def _missed_by_gradients(evaluation: Evaluation) -> int:
+    """The images that only Square broke, or without it only the searching rounds of `fast`."""
+    progress, radius = evaluation.progress, evaluation.headline
+    if "square" in evaluation.attacks:
+        before = evaluation.attacks.index("square")
+        return int((progress.standing(radius, before) & ~progress.standing(radius, before + 1)).sum())
+    if FAST in evaluation.attacks:
+        searched = progress.search_gains[radius] > 0
+        again = progress.status_of(radius, FAST_AGAIN) != Status.UNTRIED
+        return int((~progress.standing(radius) & (searched | again)).sum())
+    return 0
 
 
 def _adaptations(evaluation: Evaluation) -> list[str]:
-    classes, scale = evaluation.classes, evaluation.logit_scale
+    classes, scale, attacks = evaluation.classes, evaluation.logit_scale, evaluation.attacks
+    longer = FAST in attacks and evaluation.progress.status_of(evaluation.headline, FAST_AGAIN).any()
     changes = {
         f"With {classes} classes, the targeted attacks try every wrong one.": (
             classes <= MOST_TARGETS
         ),
         f"APGD-T uses the margin loss, since DLR needs {FEWEST_CLASSES_FOR_DLR} classes.": (
-            classes < FEWEST_CLASSES_FOR_DLR
+            classes < FEWEST_CLASSES_FOR_DLR and "apgd-t" in attacks
         ),
         f"The attacks saw the logits times {scale:.3g}, which keeps gradients from vanishing.": (
-            scale != 1
+            scale != 1 and "apgd-ce" in attacks
         ),
+        "Gradients missed what a random search found, so the fast attack ran for longer.": longer,
     }
     return [text for text, applies in changes.items() if applies]
 

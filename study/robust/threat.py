@@ -35,6 +35,14 @@ class Ball:
         shrink = (self.radius / self.length(offsets).clamp_min(1e-20)).clamp_max(1)
         return torch.where(shrink < 1, images + offsets * shrink, points).clamp_(0, 1)
 
+    def edge(self, towards: Tensor, images: Tensor) -> Tensor:
+        """A whole step from each image. Under L∞ that is a corner of the ball."""
+        return self.project(images + self.radius * self.direction(towards), images)
+
+    def pixel_size(self, images: Tensor) -> float:
+        """How far each pixel can move if all move equally far."""
+        return self.radius / (1 if self.norm == "linf" else images.shape[1:].numel() ** 0.5)
+
     def contains(self, points: Tensor, images: Tensor) -> Tensor:
         """For each point, whether it is allowed, up to float32's rounding of a pixel."""
         rounding = self.length(torch.full_like(images[:1], 2**-23, dtype=torch.float64))

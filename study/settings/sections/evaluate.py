@@ -14,7 +14,7 @@ from study.settings.values import (
 )
 
 Norm = Literal["linf", "l2"]
-Preset = Literal["standard", "apgd"]
+Preset = Literal["standard", "fast", "apgd"]
 
 
 class EvaluateSettings(Section):
@@ -25,7 +25,7 @@ class EvaluateSettings(Section):
     limit: Count | None = may_change(None)
     """Score the winner on a seeded sample of this many test images. `null` is all."""
     preset: Annotated[Preset, AnyCase] = may_change("standard")
-    """`standard` (AutoAttack), or the cheaper `apgd` (its first two attacks)."""
+    """`standard` (AutoAttack and `fast`), `fast` alone, or `apgd` (AutoAttack's first two)."""
     curve: list[Positive] = may_change([])
     """More radii at which to score the winner, for a robustness curve."""
     batch_size: Count | None = may_change(None)
