@@ -93,7 +93,14 @@ def fast(problem: Problem) -> Outcome:
 
 def compare_fast(problems: dict[str, Problem], references: dict[str, list[Outcome]]) -> None:
     header(
-        *("Model", "Images", "Reference", "`fast`", "Only `fast` broke", "Only the reference broke"),
+        *(
+            "Model",
+            "Images",
+            "Reference",
+            "`fast`",
+            "Only `fast` broke",
+            "Only the reference broke",
+        ),
         *("Reference, s", "`fast`, s", "Times as fast", "Times fewer passes"),
     )
     totals, speeds, savings = np.zeros(5, int), [], []

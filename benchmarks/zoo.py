@@ -146,14 +146,20 @@ _narrow, _steep = partial(convnet, width=12), partial(convnet, activation=SteepR
 
 # The budgets of `fast` were chosen on these three alone.
 TUNING = {
-    "tuning-digits": Subject("digits", partial(vit, patch=2, width=48), "PGD", linf(0.15), 700, 250),
-    "tuning-fgsm": Subject("Fashion-MNIST", partial(clipping, gain=5, width=16), "FGSM", linf(0.2), 700, 200, True),
+    "tuning-digits": Subject(
+        "digits", partial(vit, patch=2, width=48), "PGD", linf(0.15), 700, 250
+    ),
+    "tuning-fgsm": Subject(
+        "Fashion-MNIST", partial(clipping, gain=5, width=16), "FGSM", linf(0.2), 700, 200, True
+    ),
     "tuning-cifar": Subject("CIFAR-10", convnet, "PGD", linf(8 / 255), 600, 400),
 }
 BENCHMARK = {
     "digits-pgd": Subject("digits", partial(_vit4, depth=4), "PGD", linf(0.18), 700, 250),
     "fashion-fgsm": Subject("Fashion-MNIST", _narrow, "FGSM", linf(0.15), 1800, 250, True, 0.25),
-    "fashion-clip": Subject("Fashion-MNIST", partial(clipping, gain=8, width=12), "FGSM", linf(0.3), 900, 200, True),
+    "fashion-clip": Subject(
+        "Fashion-MNIST", partial(clipping, gain=8, width=12), "FGSM", linf(0.3), 900, 200, True
+    ),
     "fashion-pgd": Subject("Fashion-MNIST", convnet, "PGD", linf(0.1), 600, 200),
     "cifar-l2": Subject("CIFAR-10", convnet, "PGD", l2(0.5), 600, 300),
     "hundred": Subject("two digits", convnet, "TRADES", linf(0.12), 800, 250),
@@ -163,7 +169,9 @@ BENCHMARK = {
     "two": Subject("cars and trucks", _narrow, "N-FGSM", linf(8 / 255), 500, 250),
     "digits-l2": Subject("digits", _vit4, "TRADES", l2(1.2), 700, 250),
     "fashion-one-step": Subject("Fashion-MNIST", _vit7, "N-FGSM", linf(0.1), 800, 150),
-    "clothing": Subject("trousers and shoes", partial(vit, patch=32), "N-FGSM", linf(8 / 255), 50, 24),
+    "clothing": Subject(
+        "trousers and shoes", partial(vit, patch=32), "N-FGSM", linf(8 / 255), 50, 24
+    ),
 }
 
 

@@ -8,7 +8,13 @@ import numpy as np
 
 import study
 from study.evaluation.attacker import FAST_AGAIN, Status
-from study.evaluation.autoattack import AUTOATTACK, FAST, FEWEST_CLASSES_FOR_DLR, MOST_TARGETS, TITLES
+from study.evaluation.autoattack import (
+    AUTOATTACK,
+    FAST,
+    FEWEST_CLASSES_FOR_DLR,
+    MOST_TARGETS,
+    TITLES,
+)
 from study.evaluation.schedule import Evaluation
 from study.robust.scores import class_mean, is_collapsed, wilson_interval
 
@@ -105,7 +111,9 @@ def _missed_by_gradients(evaluation: Evaluation) -> int:
     progress, radius = evaluation.progress, evaluation.headline
     if "square" in evaluation.attacks:
         before = evaluation.attacks.index("square")
-        return int((progress.standing(radius, before) & ~progress.standing(radius, before + 1)).sum())
+        return int(
+            (progress.standing(radius, before) & ~progress.standing(radius, before + 1)).sum()
+        )
     if FAST in evaluation.attacks:
         searched = progress.search_gains[radius] > 0
         again = progress.status_of(radius, FAST_AGAIN) != Status.UNTRIED
@@ -115,7 +123,9 @@ def _missed_by_gradients(evaluation: Evaluation) -> int:
 
 def _adaptations(evaluation: Evaluation) -> list[str]:
     classes, scale, attacks = evaluation.classes, evaluation.logit_scale, evaluation.attacks
-    longer = FAST in attacks and evaluation.progress.status_of(evaluation.headline, FAST_AGAIN).any()
+    longer = (
+        FAST in attacks and evaluation.progress.status_of(evaluation.headline, FAST_AGAIN).any()
+    )
     changes = {
         f"With {classes} classes, the targeted attacks try every wrong one.": (
             classes <= MOST_TARGETS

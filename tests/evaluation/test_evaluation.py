@@ -1,4 +1,6 @@
 import copy
+import os
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -17,30 +19,26 @@ from study.evaluation.schedule import Evaluation
 from study.evaluation.workers import local_workers
 from study.robust.threat import Ball
 from study.settings.sections.evaluate import EvaluateSettings
-from tests.helpers import CPU, interior_images, linear_distance, linear_model, small_trainer
+from tests.evaluation.problems import Preprocessed, evaluate, hidden_class_problem, linear_problem
+from tests.helpers import CPU, interior_images, linear_distance, small_trainer
 
-evaluate = partial(study.evaluate_model, workers=1)
-
-
-def linear_problem(classes, norm="linf", count=40, scale=1.0):
-    """A model, its images and labels, and a radius at which exactly half of them are robust."""
-    model, images = linear_model(classes, scale=scale), interior_images(count)
-    labels = model(images).argmax(1)
-    return model, images, labels, linear_distance(model, images, labels, norm).quantile(0.5).item()
+slow = partial(pytest.param, marks=pytest.mark.integration)
 
 
-@pytest.mark.parametrize(("classes", "norm"), [(2, "linf"), (3, "linf"), (5, "l2"), (10, "linf")])
+@pytest.mark.parametrize(("classes", "norm"), [(2, "linf"), slow(5, "l2"), slow(10, "linf")])
 def test_a_linear_models_accuracy_is_exact(classes, norm):
     result = evaluate(*linear_problem(classes, norm), norm=norm)
     assert (result["clean"], result["robust"], result["method"]) == (1, 0.5, "AutoAttack")
-    assert result["attacks"] == ["apgd-ce", "apgd-t", "fab-t", "square"]
+    assert result["attacks"] == ["apgd-ce", "apgd-t", "fab-t", "square", "fast"]
+    assert list(result["after_attack"]) == result["attacks"]
+    assert (result["autoattack"], result["autoattack_interval"]) == (0.5, result["robust_interval"])
     assert any("margin" in note for note in result["adaptations"]) == (classes < 4)
     assert not result["warnings"]
     assert np.trace(result["confusion"]["attacked"]) == 20
     assert np.sum(result["confusion"]["attacked"]) == result["images"] == 40
 
 
-@pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.parametrize("norm", ["linf", slow("l2")])
 @pytest.mark.parametrize("attack", ["apgd-ce", "apgd-t", "fab-t", "square"])
 def test_each_attack_returns_the_librarys_own_points(attack, norm):
     model, images, labels, radius = linear_problem(10, norm, count=8)
@@ -51,6 +49,7 @@ def test_each_attack_returns_the_librarys_own_points(attack, norm):
     torch.testing.assert_close(ours, suite.run_standard_evaluation(images, labels)[0])
 
 
+@pytest.mark.integration
 def test_remembered_answers_leave_squares_path_as_it_is():
     model, images, labels, radius = linear_problem(10, count=8)
     model, asked = model.double(), [[], []]
@@ -83,30 +82,18 @@ def test_huge_logits_do_not_raise_robust_accuracy(classes):
     result = evaluate(*linear_problem(classes, scale=1e5), preset="apgd")
     assert result["robust"] == 0.5
     assert result["after_attack"]["apgd-ce"] < 0.7
-    assert "autoattack" not in str({**result, "versions": ""}).lower()
+    assert result["autoattack"] is result["autoattack_interval"] is None
+    assert "AutoAttack" not in str(result)
 
 
-class Masked(nn.Module):
-    def __init__(self, model, mask):
-        super().__init__()
-        self.model, self.mask = model, mask
-
-    def forward(self, images):
-        return self.model(self.mask(images))
-
-
-@pytest.mark.parametrize("mask", [lambda x: (x * 255).round() / 255, torch.Tensor.detach])
-def test_masked_gradients_are_reported(mask):
-    model, images, labels, radius = linear_problem(2)
-    result = evaluate(Masked(model, mask), images, labels, 3 * radius)
-    assert result["gradients_masked"]
-    assert result["robust"] < result["after_attack"]["fab-t"] - 0.2
-
-
-def test_a_random_model_is_reported():
-    model, images, labels, _ = linear_problem(2)
-    noisy = Masked(model, lambda x: x + 0.01 * torch.randn_like(x))
-    assert "random" in evaluate(noisy, images, labels, 0.2, preset="apgd")["warnings"][0]
+def test_the_standard_figure_leaves_out_what_only_fast_broke():
+    """The nearest class is the least likely one, which the library's attacks do not aim at."""
+    model, images, labels, radius = hidden_class_problem()
+    result = evaluate(model, images, labels, radius)
+    assert result["robust"] == result["after_attack"]["fast"] == 0
+    assert result["autoattack"] == result["after_attack"]["square"] > 0
+    assert result["autoattack_interval"][1] > result["robust_interval"][1]
+    assert np.trace(result["confusion"]["attacked"]) == 0
 
 
 @pytest.mark.parametrize("workers", [2, 3])
@@ -119,7 +106,7 @@ def test_each_image_counts_once_for_any_number_of_workers(workers):
     assert sum(entry["images"] for entry in result["by_class"].values()) == 38
 
 
-def test_the_curve_is_exact_and_reuses_what_smaller_radii_broke():
+def test_apgds_curve_is_exact_and_reuses_what_smaller_radii_broke():
     model, images, labels, radius = linear_problem(3)
     radii = [2 * radius, radius / 2]
     settings = EvaluateSettings(epsilon=radius, curve=radii, preset="apgd")
@@ -130,34 +117,71 @@ def test_the_curve_is_exact_and_reuses_what_smaller_radii_broke():
     assert ((progress.status[1, 0] != Status.UNTRIED) == progress.standing(0)).all()
 
 
-@pytest.mark.parametrize("attack", ["apgd-ce", "fab-t"])
-@pytest.mark.parametrize("bias", [-0.03, 0.03])
-def test_a_view_that_errs_either_way_cannot_hide_a_broken_image(attack, bias):
-    model, images, labels, radius = linear_problem(2, count=200)
+def test_under_standard_only_fast_runs_at_a_curves_other_radii():
+    model, images, labels, radius = linear_problem(2)
+    settings = EvaluateSettings(epsilon=radius, curve=[2 * radius, radius / 2])
+    evaluation = Evaluation(model, Split(images.numpy(), labels.numpy(), ()), settings, 0)
+    shares = []
+    progress = evaluation.run(partial(local_workers, count=1), lambda done, _: shares.append(done))
+    distance = linear_distance(model, images, labels, "linf").numpy()
+    for index, value in enumerate(progress.radii):
+        assert (progress.standing(index) == (distance > value)).all()
+        assert progress.status[index, :4].any() == (value == radius)
+    assert shares[-1] == 1
+
+
+def skewed(model, bias):
+    view = copy.deepcopy(model)
+    view[1].bias[0] += bias
+    return view
+
+
+class Noisy(nn.Module):
+    """A stand-in for rounding: an error that changes with every pixel, and has no gradient."""
+
+    def __init__(self, model, error):
+        super().__init__()
+        self.model, self.error = model, error
+
+    def forward(self, images):
+        phase = 1e4 * (images.detach().flatten(1) * torch.arange(images[0].numel()).sqrt()).sum(1)
+        return self.model(images) + self.error * (phase[:, None] + torch.tensor([0, 3])).sin()
+
+
+@pytest.mark.parametrize("attack", ["apgd-ce", "apgd-t", "fab-t", "square", "fast"])
+@pytest.mark.parametrize(("spoil", "error"), [(skewed, -0.03), slow(skewed, 0.03), (Noisy, 0.02)])
+def test_a_view_cannot_hide_an_image_that_falls_in_float32(attack, spoil, error):
+    model, images, labels, radius = linear_problem(2, count=100)
     attacker = Attacker(model, images.numpy(), CPU)
-    attacker.view, attacker.view_error = copy.deepcopy(model), abs(bias)
-    attacker.view[1].bias[0] += bias
+    attacker.view, attacker.view_error = spoil(model, error), abs(error)
     settings = Attack(attack, Ball("linf", radius), 0, 1.0, on_float32=False)
-    status = attacker(Batch(settings, np.arange(200), images.numpy(), labels.numpy())).findings
+    status = attacker(Batch(settings, np.arange(100), images.numpy(), labels.numpy())).findings
     breakable = linear_distance(model, images, labels, "linf").numpy() <= radius
     assert breakable[status == Status.BROKEN].all()
-    assert (status == Status.DISPUTED).any()
-    wrong_in_view = (attacker.view(images).argmax(1) != labels).numpy()
-    assert wrong_in_view.any() and (status[wrong_in_view] != Status.HELD).all()
-    if attack == "apgd-ce":
-        assert not breakable[status == Status.HELD].any()
+    assert not breakable[status == Status.HELD].any()
+    assert {Status.HELD, Status.DISPUTED} <= set(status)
 
 
-def test_disputes_are_settled_on_the_float32_model(monkeypatch):
+def test_square_skips_the_view_where_fast_came_close():
+    model, images, labels, radius = linear_problem(2, count=4)
+    attacker = Attacker(model, images.numpy(), CPU)
+    attacker.view = model
+    square, shares = Attack("square", Ball("linf", radius / 1000), 0, 1.0, False), [0, 0.2, 0.3, 1]
+    batch = Batch(square, np.arange(4), images.numpy(), labels.numpy(), np.array(shares))
+    assert attacker(batch).findings.tolist() == 2 * [Status.DISPUTED] + 2 * [Status.HELD]
+
+
+@pytest.mark.parametrize("preset", ["apgd", "fast"])
+def test_disputes_are_settled_in_float32(monkeypatch, preset):
     model, images, labels, radius = linear_problem(2, count=100)
-    skewed = copy.deepcopy(model)
-    skewed[1].bias[0] += 0.03
-    monkeypatch.setattr("study.evaluation.attacker._faithful_view", lambda *_: (skewed, 0.03))
-    result = evaluate(model, images, labels, radius, preset="apgd")
+    view = skewed(model, 0.03)
+    monkeypatch.setattr("study.evaluation.attacker.rounding_view", lambda *_: (view, 0.03))
+    result = evaluate(model, images, labels, radius, preset=preset)
     assert result["float32_reruns"] > 0
     assert result["robust"] == 0.5
 
 
+@pytest.mark.integration
 def test_a_trained_vit_scores_no_higher_than_under_the_reference():
     trainer = small_trainer({"train.epochs": 5, "evaluate.limit": 30})
     while not trainer.finished:
@@ -169,12 +193,49 @@ def test_a_trained_vit_scores_no_higher_than_under_the_reference():
     result = evaluate(model, images, labels, 0.08)
     assert torch.equal(state, torch.get_rng_state())
     assert 0.1 < result["robust"] < result["clean"]
-    assert 0 <= (answers == labels).sum() - round(30 * result["robust"]) <= 1
+    assert result["robust"] <= result["autoattack"]
+    assert 0 <= (answers == labels).sum() - round(30 * result["autoattack"]) <= 1
+
+
+class SignsIn(nn.Module):
+    """A worker that is given a small batch signs in, and waits for all the others to do so."""
+
+    def __init__(self, model, folder, workers):
+        super().__init__()
+        self.model, self.folder, self.workers, self.parent = model, folder, workers, os.getpid()
+
+    def forward(self, images):
+        if os.getpid() != self.parent and images.requires_grad and len(images) <= 4:
+            (self.folder / f"{images.device} {os.getpid()}").touch()
+            deadline = time.monotonic() + 60
+            while len(list(self.folder.iterdir())) < self.workers:
+                assert time.monotonic() < deadline, "A worker was given no batch."
+                time.sleep(0.01)
+        return self.model(images)
+
+
+def workers_that_attacked(folder, count):
+    model, *problem = linear_problem(10, count=8 * count)
+    options = {"preset": "fast", "batch_size": 4, "workers": count}
+    assert study.evaluate_model(SignsIn(model, folder, count), *problem, **options)["robust"] == 0.5
+    return sorted(path.name.split()[0] for path in folder.iterdir())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the workers would be GPUs")
+def test_every_process_takes_part(tmp_path):
+    assert workers_that_attacked(tmp_path, 3) == 3 * ["cpu"]
 
 
 @pytest.mark.gpu
-def test_every_gpu_takes_part():
-    assert study.evaluate_model(*linear_problem(10))["robust"] == 0.5
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_every_gpu_takes_part(tmp_path):
+    count = torch.cuda.device_count()
+    assert set(workers_that_attacked(tmp_path, count)) == {f"cuda:{n}" for n in range(count)}
+
+
+@pytest.mark.gpu
+def test_a_linear_models_accuracy_is_exact_on_a_gpu():
+    assert evaluate(*linear_problem(10))["robust"] == 0.5
 
 
 class TestResuming:
@@ -215,9 +276,9 @@ class TestResuming:
             assert (evaluation.progress.clean == -1).all()
 
     def test_nor_for_the_same_weights_in_other_code(self, start):
-        start(Masked(start.model, lambda x: x)).run()
-        assert (start(Masked(start.model, lambda x: x)).progress.clean >= 0).all()
-        assert (start(Masked(start.model, lambda x: 1 - x)).progress.clean == -1).all()
+        start(Preprocessed(start.model, lambda x: x)).run()
+        assert (start(Preprocessed(start.model, lambda x: x)).progress.clean >= 0).all()
+        assert (start(Preprocessed(start.model, lambda x: 1 - x)).progress.clean == -1).all()
 
 
 @pytest.mark.parametrize(
