@@ -69,7 +69,7 @@ class BatchResult:
     """A `Status` for each attacked image, or the gap between a clean one's top two logits."""
     examples: dict[int, np.ndarray] = field(default_factory=dict)
     measures: np.ndarray | None = None
-    """From `fast`, two rows: the share of each margin left, and the share that a search removed."""
+    """From `fast`, two rows: the share of each margin left, and the share that its search took."""
 
 
 def pick_examples(indices: list[int]) -> list[int]:
