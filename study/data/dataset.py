@@ -1,189 +1,236 @@
-"""Divides a source into its splits, and keeps held-out images out of training."""
+"""A source of images: what it lists, and reading any part of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
+from study.data.bit_depth import DEPTHS, TooFewBits
+from study.data.carving import carve
+from study.data.copies import joined
 from study.data.extra import open_extra
 from study.data.folders import open_folder
 from study.data.images import LazyImages, UnreadableImages, sizes_of
 from study.data.named import open_named
-from study.data.sampling import stratified, stratified_groups
+from study.data.pool import Pool
+from study.data.sampling import stratified
 from study.data.scan import scan
 from study.data.seen import Seen
-from study.data.sources import SPLIT_NAMES, Listing, Source
-from study.data.splits import Split, Splits
+from study.data.separation import Separation
+from study.data.sources import Listing, Source, photo_of
+from study.data.splits import Findings, Split, Splits
 from study.data.table import open_table
 from study.errors import InputError, some
 from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
 
-MAX_CARVED = 5_000
+T = TypeVar("T")
 
 
 def open_source(settings: DataSettings) -> Source:
     if settings.source in BUILT_IN_SOURCES:
         return open_named(settings.source, settings.root)
     path = Path(settings.source)
-    return open_folder(path) if path.is_dir() else open_table(path)
+    return open_folder(path, settings) if path.is_dir() else open_table(path, settings)
 
 
 class Dataset:
-    """A source, divided into its splits. Nothing is decoded until a split is asked for."""
+    """Nothing is decoded until images are asked for."""
 
-    def __init__(self, settings: DataSettings, only_to_test: bool = False) -> None:
+    def __init__(self, settings: DataSettings) -> None:
         self.settings = settings
         self.source = open_source(settings)
-        self.listings = dict(self.source.splits)
-        is_named_test = Path(settings.source).stem.lower() in SPLIT_NAMES["test"]
-        if only_to_test and is_named_test and self.source.is_flat:
-            self.listings = {"test": self.listings["train"]}
-        self.classes = self.source.classes or sorted(set(self._first_listing().classes))
-        self.carving: list[str] | None = None
-        if "train" in self.listings:
-            self._carve_missing_splits()
-
-    def _first_listing(self) -> Listing:
-        return next(iter(self.listings.values()))
-
-    def _carve_missing_splits(self) -> None:
-        count = min(MAX_CARVED, round(self.settings.holdout * len(self.listings["train"])))
-        count, seed = max(count, len(self.classes)), self.settings.split_seed
-        missing = [split for split in ("test", "val") if split not in self.listings]
-        for done, split in enumerate(missing):
-            train = self.listings["train"]
-            # Each class keeps an image for training, and for a split still to be carved.
-            spare = len(missing) - done
-            if train.groups:
-                taken = stratified_groups(train.classes, train.groups, count, seed, spare)
-            else:
-                taken = stratified(train.classes, count, seed, spare)
-            self.listings[split] = train.select(taken)
-            self.listings["train"] = train.select(np.setdiff1d(np.arange(len(train)), taken))
-        if "test" in missing:
-            self.carving = self.listings["test"].names
-
-    def carve_as_before(self, names: list[str]) -> None:
-        """Test on the images that a model held out, if these are the files it was trained on.
-
-        Carving afresh after any file was added or removed would take in its training images.
-        """
-        if self.carving is None:
-            return
-        pool, held_out = self.source.splits["train"], set(names)
-        if rows := [row for row, name in enumerate(pool.names) if name in held_out]:
-            self.listings = {"test": pool.select(np.array(rows))}
+        self._first = next(iter(self.source.splits.values()))
+        self.classes = self.source.classes or sorted(set(self._first.classes))
+        self.bit_depth: int = settings.bit_depth or DEPTHS[0]
+        """Unless it is set, it rises whenever a file is found to need more."""
+        self._missing = [name for name in ("test", "val") if name not in self.source.splits]
+        self._carvings: dict[Seen | None, dict[str, np.ndarray]] = {}
 
     @cached_property
     def sizes(self) -> list[tuple[int, int]]:
         """The width and height of a sample of the images."""
         if (pixels := self.source.pixels) is not None:
             return [(pixels.shape[2], pixels.shape[1])]
-        listing = self._first_listing()
+        # Studies from before near-copies were merged took their image size from this sample.
+        merges = self.settings.copies != "test_only" or "train" not in self.source.splits
+        listing = self._first if merges else self.carved_by_name()["train"]
         sample = listing.select(np.arange(0, len(listing), max(1, len(listing) // 200)))
         return sizes_of(list(self.source.originals(sample)))
-
-    def split(
-        self, name: str, size: int, classes: Sequence[str], limit: int | None, seed: int
-    ) -> Split:
-        """One split, checked to be readable."""
-        listing = self._listing(name, classes)
-        listing = listing.select(stratified(listing.classes, limit, seed))
-        return self._decode(self.source, listing, size, classes)
 
     def splits(
         self, size: int, test_limit: int | None = None, seed: int = 0, inherited: Seen | None = None
     ) -> Splits:
-        """Everything that training needs, checked to be readable."""
+        """Everything that training needs, checked to be readable.
+
+        `inherited` is what the starting model saw, which is never tested on.
+        """
+        settings, source = self.settings, self.source
+        pool = self._read_pool(size)
+        seen = pool.seen_by(inherited)
+        seen_or_copy = pool.copies_of(seen)
+        rows = self._divide(pool, seen_or_copy, inherited)
+        carving = pool.named(rows["test"]) if "test" in self._missing else None
+
+        copies = len(pool.groups) - len(np.unique(pool.groups))
+        findings = Findings(source.notes(), copies, pool.conflicts(self.classes))
+        kept = Separation(pool, rows, findings)
+        if settings.copies == "test_only":
+            kept.protect_held_out(pool.digests)
+        else:
+            kept.protect_held_out(pool.groups)
+            kept.drop_seen_from_val(seen_or_copy)
+            kept.count_once("val")
+        kept.drop_seen_from_test(seen if source.is_benchmark else seen_or_copy)
+        if not source.is_benchmark:
+            kept.drop_from_test()
+            kept.count_once("test")
+
+        rows = dict(kept.rows)
+        rows["test"] = self._sample(pool, rows["test"], test_limit, seed)
+        rows["val"] = self._sample(pool, rows["val"], settings.val_limit, settings.split_seed)
+        findings.validated_again = int(seen_or_copy[rows["val"]].sum())
+        splits = {
+            name: self.stored(pool.select(name if name in pool.parts else "train", chosen))
+            for name, chosen in rows.items()
+        }
+        return Splits(
+            self.classes,
+            **splits,
+            carving=carving,
+            duplicates=kept.duplicates,
+            resize=settings.resize,
+            bit_depth=self.bit_depth,
+            inherited=inherited,
+            unseen=pool.digests[kept.rows["test"] if pool.near else []],
+            findings=findings,
+        )
+
+    def carved_by_name(self) -> dict[str, Listing]:
+        """Every split, with the missing ones carved without a look at the images."""
+        train = self._listing("train", self.source.splits)
+        groups = np.unique(train.groups or train.names, return_inverse=True)[1]
+        carved = carve(_labels(train, self.classes), groups, self._missing, self.settings)
+        return self.source.splits | {name: train.select(rows) for name, rows in carved.items()}
+
+    def read(
+        self, listing: Listing, size: int, classes: Sequence[str], source: Source | None = None
+    ) -> Split:
+        """The listed images, checked to be readable. Call it through `at_one_bit_depth`."""
+        originals = (source or self.source).originals(listing)
+        images = LazyImages(originals, size, self.settings.resize, self.bit_depth)
+        # What is read may still be divided, and its parts would otherwise be decoded twice.
+        pixels, scanned = scan(images, keep=self._fits_in_memory(images, 1.5))
+        return Split(pixels, _labels(listing, classes), listing.names, scanned, images)
+
+    def at_one_bit_depth(self, read: Callable[[], T]) -> T:
+        """Starts `read` again with more bits whenever a file needs them, at most four times."""
+        while True:
+            try:
+                return read()
+            except TooFewBits as error:
+                if self.settings.bit_depth:
+                    raise
+                self.bit_depth = error.needed
+
+    def stored(self, split: Split) -> Split:
+        """A finished split: in memory if it is small enough, or else streamed."""
+        pixels, files = split.pixels, split.originals
+        assert files is not None
+        if not self._fits_in_memory(files):
+            pixels = files
+        elif isinstance(pixels, LazyImages):
+            pixels = scan(files, keep=True)[0]
+        return replace(split, pixels=pixels, originals=None)
+
+    def _read_pool(self, size: int) -> Pool:
+        """Held-out splits are read whole, since a later evaluation may use all of them."""
         settings = self.settings
         if len(self.classes) < 2:
             raise InputError(
                 f"data.source: {settings.source} has only the class {self.classes[0]!r}. "
                 "A classifier needs two or more classes."
             )
-        # The held-out splits are read whole, since a later evaluation may use all of them.
-        whole = self._decode_all(size)
-        if inherited:
-            whole["test"] = whole["test"].select(np.flatnonzero(~inherited.holds(whole["test"])))
-        splits, duplicates, held_out = {}, {}, np.empty(0, np.uint64)
-        for name, split in whole.items():
-            repeated = np.isin(split.digests, held_out)
-            if repeated.all():
-                raise InputError(
-                    f"Every image of the {name} split is identical to a held-out one at "
-                    f"{size}×{size}, such as {split.names[0]}. Remove the copies."
-                )
-            if repeated.any():
-                duplicates[name] = [split.names[row] for row in np.flatnonzero(repeated).tolist()]
-            splits[name] = split.select(np.flatnonzero(~repeated))
-            if name in ("test", "val"):
-                held_out = np.concatenate([held_out, split.digests])
-        limits = {"test": (test_limit, seed), "val": (settings.val_limit, settings.split_seed)}
-        for name, (limit, limit_seed) in limits.items():
-            classes = np.array(self.classes)[splits[name].labels]
-            splits[name] = self._kept(splits[name].select(stratified(classes, limit, limit_seed)))
-        return Splits(
-            self.classes,
-            **splits,
-            carving=self.carving,
-            duplicates=duplicates,
-            resize=settings.resize,
-            inherited=inherited,
-        )
-
-    def _decode_all(self, size: int) -> dict[str, Split]:
-        """The held-out splits come first. Every unreadable file is named at once."""
-        settings = self.settings
-        listings = {name: self._listing(name, self.classes) for name in SPLIT_NAMES}
-        chosen = stratified(listings["train"].classes, settings.train_limit, settings.split_seed)
-        listings["train"] = listings["train"].select(chosen)
-        parts = {name: (self.source, listings[name]) for name in ("test", "val", "train")}
+        given = self.carved_by_name() if settings.copies == "test_only" else self.source.splits
+        names = [name for name in ("test", "val") if name in given]
+        parts = {name: (self._listing(name, given), self.source) for name in [*names, "train"]}
+        if len(names) == 2:  # Nothing is left to carve, so images past the limit need no reading.
+            chosen = stratified(given["train"].classes, settings.train_limit, settings.split_seed)
+            parts["train"] = given["train"].select(chosen), self.source
+        distinct = list(parts) if self.source.has_no_copies else []
         if settings.extra:
-            extra = open_extra(Path(settings.extra), self.classes)
-            _check_classes(f"data.extra: {settings.extra}", extra.splits["train"], self.classes)
-            parts["extra"] = extra, extra.splits["train"]
+            extra = open_extra(Path(settings.extra), self.classes, settings)
+            check_classes(f"data.extra: {settings.extra}", extra.splits["train"], self.classes)
+            parts["extra"] = extra.splits["train"], extra
+        splits = self.at_one_bit_depth(lambda: self._read_all(parts, size))
+        return Pool(splits, settings.copies != "exact", distinct)
+
+    def _read_all(self, parts: dict[str, tuple[Listing, Source]], size: int) -> dict[str, Split]:
+        """Every unreadable file is named at once."""
         splits, problems = {}, []
-        for name, (source, listing) in parts.items():
+        for name, (listing, source) in parts.items():
             try:
-                splits[name] = self._decode(source, listing, size, self.classes)
+                splits[name] = self.read(listing, size, self.classes, source)
             except UnreadableImages as error:
                 problems += error.problems
         if problems:
             raise UnreadableImages(problems)
         return splits
 
-    def _listing(self, name: str, classes: Sequence[str]) -> Listing:
-        where = f"data.source: the {name} split of {self.settings.source}"
-        if not (listing := self.listings.get(name)):
-            unit = "groups" if self._first_listing().groups else "images"
-            raise InputError(
-                f"{where} is empty. Add a {name} split, or give each class at least three {unit}."
+    def _divide(self, pool: Pool, seen: np.ndarray, parent: Seen | None) -> dict[str, np.ndarray]:
+        """Each split's rows of the pool."""
+        settings, rows = self.settings, pool.rows
+        if not (missing := [name for name in ("test", "val") if name not in rows]):
+            return rows
+        if parent not in self._carvings:  # Every image size of a study gets the same splits.
+            listing, train = self.source.splits["train"], rows["train"]
+            groups = joined(
+                pool.groups[train], listing.groups or list(map(photo_of, listing.names))
             )
-        _check_classes(where, listing, classes)
+            # The copies of a given split's images will be left out, so they are not carved.
+            is_free = ~pool.copies_of(np.arange(train[0]))[train]
+            free = train[is_free]
+            carved = carve(pool.labels[free], groups[is_free], missing, settings, seen[free])
+            self._carvings[parent] = {name: free[carved[name]] for name in missing}
+        rows = rows | self._carvings[parent]
+        for name in missing:
+            if not len(rows[name]):
+                raise self._too_few(name, "that model.weights has not seen" * bool(seen.any()))
+            rows["train"] = np.setdiff1d(rows["train"], rows[name])
+        rows["train"] = self._sample(pool, rows["train"], settings.train_limit, settings.split_seed)
+        return rows
+
+    def _sample(self, pool: Pool, rows: np.ndarray, limit: int | None, seed: int) -> np.ndarray:
+        return rows[stratified(pool.labels[rows], limit, seed)]
+
+    def _listing(self, name: str, listings: dict[str, Listing]) -> Listing:
+        if not (listing := listings.get(name)):
+            raise self._too_few(name)
+        where = f"data.source: the {name} split of {self.settings.source}"
+        check_classes(where, listing, self.classes)
         return listing
 
-    def _decode(self, source: Source, listing: Listing, size: int, classes: Sequence[str]) -> Split:
-        index = {label: position for position, label in enumerate(classes)}
-        labels = np.array([index[label] for label in listing.classes], np.int64)
-        images = LazyImages(source.originals(listing), size, self.settings.resize)
-        pixels, digests = scan(images, keep=self._fits_in_memory(images))
-        return Split(pixels, labels, listing.names, digests, images)
+    def _too_few(self, name: str, which: str = "") -> InputError:
+        unit = "groups" if self._first.groups else "images"
+        return InputError(
+            f"data.source: the {name} split of {self.settings.source} is empty. Add a {name} "
+            f"split, or give each class at least three {unit} {which or 'that are not copies'}."
+        )
 
-    def _kept(self, split: Split) -> Split:
-        """The split in memory, if a limit has made it small enough."""
-        if isinstance(split.pixels, LazyImages) and self._fits_in_memory(split.pixels):
-            return replace(split, pixels=scan(split.pixels, keep=True)[0])
-        return split
-
-    def _fits_in_memory(self, images: LazyImages) -> bool:
-        return len(images) * 3 * images.size**2 <= self.settings.memory_mib * 2**20
+    def _fits_in_memory(self, images: LazyImages, allowance: float = 1) -> bool:
+        return len(images) * 3 * images.size**2 <= allowance * self.settings.memory_mib * 2**20
 
 
-def _check_classes(where: str, listing: Listing, classes: Sequence[str]) -> None:
+def check_classes(where: str, listing: Listing, classes: Sequence[str]) -> None:
     if unknown := sorted(set(listing.classes) - set(classes)):
         raise InputError(
             f"{where} has classes that the model is not trained on: "
             f"{some(map(repr, unknown), 12)}. Its classes are {some(map(repr, classes), 12)}."
         )
+
+
+def _labels(listing: Listing, classes: Sequence[str]) -> np.ndarray:
+    index = {label: position for position, label in enumerate(classes)}
+    return np.array([index[label] for label in listing.classes], np.int64)

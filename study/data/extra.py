@@ -1,6 +1,5 @@
 """Images for training only, such as the generated sets that leaderboard entries use."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +7,21 @@ import numpy as np
 from study.data.folders import open_folder
 from study.data.sources import Listing, Source
 from study.errors import InputError, cause
+from study.settings.sections.data import DataSettings
 
 _ARRAY_NAMES = (("image", "label"), ("images", "labels"), ("x", "y"))
 
 
-def open_extra(path: Path, classes: list[str]) -> Source:
+def open_extra(path: Path, classes: list[str], settings: DataSettings) -> Source:
     if not path.exists():
         raise InputError(f"data.extra: {path} does not exist.")
     if path.is_dir():
-        if not (source := open_folder(path)).is_flat:
+        if not (source := open_folder(path, settings)).is_flat:
             raise InputError(f"data.extra: {path} must hold class folders, with no splits.")
         return source
     images, labels = _arrays(path)
-    if images.dtype != np.uint8 or images.ndim not in (3, 4) or images.shape[3:] not in ((), (3,)):
+    has_shape = images.ndim > 2 and all(images.shape[1:]) and images.shape[3:] in ((), (3,))
+    if images.dtype != np.uint8 or not has_shape:
         raise InputError(
             f"data.extra: the images in {path} are {images.dtype} {images.shape}, but must be "
             "uint8, as N×H×W×3 or N×H×W."
@@ -44,10 +45,10 @@ def _arrays(path: Path) -> tuple[np.ndarray, np.ndarray]:
         with np.load(path, allow_pickle=False) as file:
             for images, labels in _ARRAY_NAMES:
                 if images in file and labels in file:
-                    return file[images], file[labels]
+                    return np.asarray(file[images]), np.asarray(file[labels])
             found = ", ".join(file)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # Damage can fail in zipfile, zlib, numpy or Python's parser.
         raise InputError(
-            f"data.extra: {path} is neither a folder nor an .npz of arrays ({cause(error)[:100]})."
+            f"data.extra: {path} is neither a folder nor an intact .npz ({cause(error)[:100]})."
         ) from None
     raise InputError(f"data.extra: {path} must hold `image` and `label`, but has: {found}.")

@@ -1,22 +1,72 @@
 """Lists a folder of classes, without decoding its images."""
 
-import os
+import re
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 
-from study.data.sources import SPLIT_NAMES, Listing, Source
-from study.errors import InputError
+from study.data.masks import masks_among
+from study.data.sources import IMAGE_SUFFIXES, SPLIT_NAMES, Listing, Source
+from study.data.walk import entries, files_below, is_folder, subfolders
+from study.errors import InputError, some
+from study.settings.sections.data import DataSettings
 
-IMAGE_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in "avif bmp gif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
-)
-_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
+# What a held-out split's only subfolder is called when its images have no labels.
+_NO_CLASS = ("images", "imgs", "unknown", "unlabeled", "unlabelled")
+_HELD_OUT_WORDS = {*SPLIT_NAMES["val"], *SPLIT_NAMES["test"], "pred", "eval", "dev", "holdout"}
 
 
-def open_folder(root: Path) -> Source:
-    folders = [entry.name for entry in _entries(root) if entry.is_dir()]
+def open_folder(root: Path, settings: DataSettings) -> Source:
+    folders = subfolders(root)
+    found = _find_splits(root, folders)
+    passed_over = [f"{name}/" for name in folders if found and name not in found.values()]
+    places = {split: _unwrapped(root, name) for split, name in found.items()} or {"train": ""}
+    classes = {split: subfolders(root / place) for split, place in places.items()}
+    unlabelled = [split for split in list(places)[1:] if _is_unlabelled(split, classes)]
+    note = " ".join(
+        f"{found[split]}/ has no class folders, so is not used." for split in unlabelled
+    )
+    places = {split: place for split, place in places.items() if split not in unlabelled}
+    _check_distinct(root, places)
+
+    tops = {split: [place + name for name in classes[split]] for split, place in places.items()}
+    files, links = files_below(root, tops, once=settings.layout == "inferred")
+    splits, masks = {}, []
+    for split, place in places.items():
+        passed_over += [
+            place + entry.name for entry in entries(root / place) if not is_folder(entry)
+        ]
+        names, labels = [], []
+        for top, below in files[split].items():
+            images = [name for name in below if name.lower().endswith(IMAGE_SUFFIXES)]
+            passed_over += [name for name in below if not name.lower().endswith(IMAGE_SUFFIXES)]
+            if settings.skip_masks and (own := masks_among(images, top)):
+                masks += sorted(own)
+                images = [name for name in images if name not in own]
+            names += images
+            # macOS spells accented names decomposed, and other systems composed.
+            labels += [unicodedata.normalize("NFC", top[len(place) :])] * len(images)
+        if not names:
+            raise InputError(
+                f"{root / place} holds no images in class folders. "
+                f"Expected files such as {root / place / 'cat' / '1.jpg'}."
+            )
+        splits[split] = Listing(names, labels)
+    if settings.layout == "inferred":
+        split, place = next(iter(places.items()))
+        _check_are_classes(root / place, sorted(set(splits[split].classes)))
+    if links:
+        note += f" Links to what is read already are not followed: {some(links, 3)}."
+    return Source(
+        splits,
+        folder=root,
+        passed_over=tuple(passed_over),
+        masks=tuple(masks),
+        note=note.strip(),
+        is_flat=not found,
+    )
+
+
+def _find_splits(root: Path, folders: list[str]) -> dict[str, str]:
     found = {}
     for split, spellings in SPLIT_NAMES.items():
         matches = [name for name in folders if name.lower() in spellings]
@@ -24,54 +74,71 @@ def open_folder(root: Path) -> Source:
             raise InputError(f"{root} has both {' and '.join(matches)}. Keep one {split} folder.")
         if matches:
             found[split] = matches[0]
-    if list(found) == ["train"] and not any(e.is_dir() for e in _entries(root / found["train"])):
-        found = {}  # It is a class, beside bus/ and car/.
+    if list(found) == ["train"] and not subfolders(root / found["train"]):
+        return {}  # It is a class, beside bus/ and car/.
     others = [name for name in folders if name not in found.values()]
     if found and others and "train" not in found:
         raise InputError(
             f"{root} has {', '.join(found.values())} beside {', '.join(others[:5])}, and no train "
             "folder. Use train/<class>/ with val/ and test/ beside it, or only <class>/ folders."
         )
-    passed_over = [f"{name}/" for name in others] if found else []
-    splits = {
-        split: _list_classes(root, name, passed_over)
-        for split, name in (found or {"train": ""}).items()
+    return found
+
+
+def _unwrapped(root: Path, name: str) -> str:
+    """The path of a split's classes. An archive often unpacks as train/train/<class>/."""
+    is_doubled = subfolders(root / name) == [name] and subfolders(root / name / name)
+    return f"{name}/{name}/" if is_doubled else f"{name}/"
+
+
+def _is_unlabelled(split: str, classes: dict[str, list[str]]) -> bool:
+    known = next(iter(classes.values()))
+    fillers = (*_NO_CLASS, *SPLIT_NAMES[split])
+    return all(name not in known and name.lower() in fillers for name in classes[split])
+
+
+def _check_distinct(root: Path, places: dict[str, str]) -> None:
+    first: dict[Path, str] = {}
+    for split, place in places.items():
+        if (other := first.setdefault((root / place).resolve(), split)) != split:
+            raise InputError(
+                f"Every image of the {other} split is in the {split} split, since both are the "
+                f"folder {(root / place).resolve()}. Remove the link, and that split is carved."
+            )
+
+
+def _check_are_classes(folder: Path, classes: list[str]) -> None:
+    """Refuses splits under other names, such as seg_train/ beside seg_test/, and mask folders."""
+    words = {
+        name: {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+        for name in classes
     }
-    return Source(splits, folder=root, passed_over=tuple(passed_over), is_flat=not found)
-
-
-def _list_classes(root: Path, split: str, passed_over: list[str]) -> Listing:
-    names, classes = [], []
-    start = len(str(root / "x")) - 1
-    for entry in _entries(root / split):
-        for path in _files_below(entry, ()):
-            name = path[start:].replace(os.sep, "/")
-            if entry.is_dir() and name.lower().endswith(IMAGE_SUFFIXES):
-                names.append(name)
-                # macOS spells accented names decomposed, and other systems composed.
-                classes.append(unicodedata.normalize("NFC", entry.name))
-            else:
-                passed_over.append(name)
-    if not names:
-        raise InputError(
-            f"{root / split} holds no images in class folders. "
-            f"Expected files such as {root / split / 'cat' / '1.jpg'}."
+    training = [name for name in classes if words[name] & set(SPLIT_NAMES["train"])]
+    held_out = [name for name in classes if words[name] & _HELD_OUT_WORDS]
+    way_out = "If they are classes, set data.layout: literal."
+    # Among many classes, such as "bullet train" and "test tube", these words are chance.
+    is_few = 2 * len({*training, *held_out}) >= len(classes)
+    if is_few and (
+        (training and held_out)
+        or (
+            len(classes) > 1
+            and any(_repeats(folder, name, classes) for name in training + held_out)
         )
-    return Listing(names, classes)
+    ):
+        raise InputError(
+            f"The folders in {folder} look like splits, not classes: {some(classes, 6)}. Arrange "
+            f"them as train/<class>/ and test/<class>/, or give --data the one that holds the "
+            f"class folders. {way_out}"
+        )
+    if {"images", "masks"} <= {name.lower() for name in classes}:
+        raise InputError(
+            f"{folder} holds images/ and masks/, not classes. Sort the images into class folders, "
+            f"or list their labels in a CSV file. {way_out}"
+        )
 
 
-def _files_below(entry: os.DirEntry[str], parents: tuple[str, ...]) -> Iterator[str]:
-    if not entry.is_dir():
-        yield entry.path
-    elif (real := os.path.realpath(entry.path)) not in parents:  # A link may lead back up.
-        for child in _entries(Path(entry.path)):
-            yield from _files_below(child, (*parents, real))
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            kept = [e for e in entries if not e.name.startswith(".") and e.name not in _LITTER]
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
-    return sorted(kept, key=lambda entry: entry.name)
+def _repeats(folder: Path, name: str, classes: list[str]) -> bool:
+    """Whether another class has the same subfolders as this one."""
+    inside = subfolders(folder / name)
+    others = (subfolders(folder / other) for other in classes if other != name)
+    return len(inside) > 1 and inside in others

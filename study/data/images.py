@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from study.data.bit_depth import TooFewBits, with_eight_bits
+from study.data.sketches import thumbnail, thumbnails_of
 from study.errors import InputError, cause
 from study.settings.sections.data import Resize
 
@@ -35,14 +37,20 @@ def usable_cores() -> int:
 
 
 def decode(path: str, size: int, resize: Resize = "whole", bit_depth: int = 16) -> np.ndarray:
-    """The image, upright and in RGB, as 3 × size × size bytes."""
+    """The image, upright and in RGB, as 3 × size × size bytes.
+
+    In a file of more than 8 bits, the largest value of `bit_depth` is white.
+    """
+    return _fit(_open(path, size, bit_depth), size, resize)
+
+
+def _open(path: str, size: int, bit_depth: int) -> Image.Image:
     with Image.open(path) as file:
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"{file.width}×{file.height} is over {MAX_PIXELS:,} pixels")
         # A JPEG can be decoded at a fraction of its size, for a fraction of the time.
         file.draft(None, (4 * size, 4 * size))
-        ImageOps.exif_transpose(file, in_place=True)
-        return _fit(_rgb(file, bit_depth), size, resize)
+        return _rgb(with_eight_bits(file, path, bit_depth))
 
 
 def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
@@ -59,13 +67,7 @@ def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
     return np.asarray(image).transpose(2, 0, 1)
 
 
-def _rgb(image: Image.Image, bit_depth: int) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips these at 255 instead of scaling them.
-        values, white = np.asarray(image), 1 if image.mode == "F" else 2**bit_depth - 1
-        if not 0 <= values.min() <= values.max() <= white:
-            raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits")
-        image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+def _rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -115,7 +117,13 @@ class LazyImages:
         return replace(self, originals=self.originals[rows])
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self.read(indices)
+
+    def read(self, indices: np.ndarray, thumbnails: np.ndarray | None = None) -> np.ndarray:
+        """Also fills in the `thumbnails`, which show the whole of each original."""
         originals = self.originals[indices]
+        if thumbnails is not None and originals.ndim == 4:
+            thumbnails[:], thumbnails = thumbnails_of(originals), None
         if originals.shape[1:3] == (self.size, self.size) and self.resize == "whole":
             return np.ascontiguousarray(originals.transpose(0, 3, 1, 2))
         pixels = np.empty((len(indices), 3, self.size, self.size), np.uint8)
@@ -124,7 +132,12 @@ class LazyImages:
         def fill(rows: np.ndarray) -> None:
             for row in rows:
                 try:
-                    pixels[row] = self._read(originals[row])
+                    image = self._image(originals[row])
+                    pixels[row] = _fit(image, self.size, self.resize)
+                    if thumbnails is not None:
+                        thumbnails[row] = thumbnail(image)
+                except TooFewBits:
+                    raise
                 except _UNREADABLE as error:
                     problems.append(f"{originals[row]} ({cause(error)})")
 
@@ -135,10 +148,10 @@ class LazyImages:
             raise UnreadableImages(sorted(problems))
         return pixels
 
-    def _read(self, original: str | np.ndarray) -> np.ndarray:
+    def _image(self, original: str | np.ndarray) -> Image.Image:
         if isinstance(original, str):
-            return decode(original, self.size, self.resize, self.bit_depth)
-        return _fit(Image.fromarray(original), self.size, self.resize)
+            return _open(original, self.size, self.bit_depth)
+        return Image.fromarray(original)
 
     @property
     def _gains_from_threads(self) -> bool:

@@ -4,6 +4,7 @@ import tarfile
 import tempfile
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,8 @@ def open_named(name: str, root: str | None) -> Source:
 
         digits = load_digits()
         grey = (digits.images * (255 / 16)).round().astype(np.uint8)
-        return _source({"train": (grey, digits.target)}, list(map(str, digits.target_names)))
+        source = _source({"train": (grey, digits.target)}, list(map(str, digits.target_names)))
+        return replace(source, has_no_copies=True)  # Each was written by hand, however alike.
     train, test = _torchvision(name, Path(root) if root else None)
     parts = {"train": (train.data, train.targets), "test": (test.data, test.targets)}
     # Extra images come in folders named after the classes, so none may have a slash.
@@ -47,7 +49,7 @@ def _source(parts: dict[str, tuple[Any, Any]], classes: list[str]) -> Source:
         splits[split] = Listing(names, [classes[label] for label in np.asarray(labels)])
         start += len(labels)
     rgb = pixels if pixels.ndim == 4 else np.repeat(pixels[..., None], 3, axis=3)
-    return Source(splits, pixels=rgb, classes=classes)
+    return Source(splits, pixels=rgb, classes=classes, is_benchmark="test" in splits)
 
 
 def _torchvision(name: str, root: Path | None) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Reads every image of a split once, which proves it readable and gives its digest."""
+"""Reads every image of a split once, which proves it readable and gives its digest and sketch."""
 
 import hashlib
 import math
@@ -9,12 +9,14 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import PIL
 
 from study import __version__
 from study.data.images import LazyImages, UnreadableImages, usable_cores
+from study.data.sketches import LENGTH, THUMBNAIL, sketches_of
 from study.files import cache_folder, write_bytes
 from study.processes import process_pool
 
@@ -25,29 +27,37 @@ SPOT_CHECKS = 32
 _KILLED = "A process that read the images was killed, perhaps for lack of memory."
 
 
+class Scan(NamedTuple):
+    digests: np.ndarray
+    """A hash of each image, as the model gets it."""
+    sketches: np.ndarray
+
+
 def digests_of(pixels: np.ndarray) -> np.ndarray:
     hashes = (hashlib.sha256(np.ascontiguousarray(image).data).digest()[:8] for image in pixels)
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
-def scan(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, np.ndarray]:
-    """The images, decoded if they are to be kept, and their digests."""
+def scan(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, Scan]:
+    """The images, decoded if they are to be kept, and their digests and sketches."""
     if keep or not _are_many_files(images) or not (stamp := _stamp(images)):
         return _read(images, keep)
-    # A streamed split needs only its digests, which hold for as long as no file changes.
-    names = "\0".join([str(images.size), images.resize, *images.originals])
+    # A streamed split needs only these, which hold for as long as no file changes.
+    names = "\0".join([str(images.size), images.resize, str(images.bit_depth), *images.originals])
     path = cache_folder() / "digests" / hashlib.sha256(os.fsencode(names)).hexdigest()
     with suppress(OSError):
-        if (saved := path.read_bytes()).startswith(stamp) and len(saved) == 32 + 8 * len(images):
-            digests = np.frombuffer(saved, "<u8", offset=32)
+        saved, count = path.read_bytes(), len(images)
+        if saved.startswith(stamp) and len(saved) == len(stamp) + (8 + LENGTH) * count:
+            digests = np.frombuffer(saved, "<u8", count, len(stamp))
+            sketches = np.frombuffer(saved, "i1", offset=len(stamp) + digests.nbytes)
             # Another build of an image library can decode the same files differently.
-            rows = np.linspace(0, len(images) - 1, SPOT_CHECKS).astype(int)
+            rows = np.linspace(0, count - 1, SPOT_CHECKS).astype(int)
             if (digests_of(images[rows]) == digests[rows]).all():
-                return images, digests
-    _, digests = _read(images, keep)
+                return images, Scan(digests, sketches.reshape(count, LENGTH))
+    _, found = _read(images, keep)
     with suppress(OSError):  # A read-only cache costs only time.
-        write_bytes(path, stamp + digests.tobytes())
-    return images, digests
+        write_bytes(path, stamp + found.digests.tobytes() + found.sketches.tobytes())
+    return images, found
 
 
 def _are_many_files(images: LazyImages) -> bool:
@@ -65,18 +75,20 @@ def _stamp(images: LazyImages) -> bytes | None:
     return stamp.digest()
 
 
-def _read(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, np.ndarray]:
+def _read(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, Scan]:
     count, shape = len(images), (3, images.size, images.size)
-    step = max(16, min(BYTES_AT_ONCE // math.prod(shape), count // (4 * usable_cores())))
+    step = max(16, min(BYTES_AT_ONCE // math.prod(shape), 1024, count // (4 * usable_cores())))
     kept, digests = _shared((count if keep else 0, *shape), "u1"), _shared((count,), "<u8")
+    sketches = _shared((count, LENGTH), "i1")
 
     def fill(images: LazyImages, start: int) -> list[str]:
         rows = np.arange(start, min(start + step, count))
+        thumbnails = np.empty((len(rows), THUMBNAIL, THUMBNAIL, 3), np.uint8)
         try:
-            pixels = images[rows]
+            pixels = images.read(rows, thumbnails)
         except UnreadableImages as error:
             return error.problems
-        digests[rows] = digests_of(pixels)
+        digests[rows], sketches[rows] = digests_of(pixels), sketches_of(thumbnails)
         if keep:
             kept[rows] = pixels
         return []
@@ -92,7 +104,7 @@ def _read(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, np.n
         found = [fill(images, start) for start in starts]
     if problems := [problem for some in found for problem in some]:
         raise UnreadableImages(problems)
-    return kept if keep else images, digests
+    return kept if keep else images, Scan(digests, sketches)
 
 
 def _shared(shape: tuple[int, ...], dtype: str) -> np.ndarray:

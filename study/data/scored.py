@@ -1,12 +1,16 @@
 """Chooses the images on which a finished model is attacked."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from study.data.dataset import Dataset
+from study.data.copies import joined
+from study.data.dataset import Dataset, check_classes
+from study.data.pool import Pool
 from study.data.sampling import stratified
 from study.data.seen import Seen
+from study.data.sources import Listing, describe_conflicts
 from study.data.splits import Split
 from study.errors import InputError, some
 
@@ -21,32 +25,86 @@ def images_to_score(
     carved: list[str] | None,
     bit_depth: int | None = None,
 ) -> tuple[Split, list[str]]:
-    """The images, and lines to print about them. `seen` is None for someone else's weights.
+    """The images, and lines to print about them. The first says how many, and from where.
 
-    `bit_depth` is the one that the model was trained with, or else the data set's.
+    `seen` is None for someone else's weights. `carved` names the test images that the model's
+    training carved out, and `bit_depth` is the one that it had. Deeper files raise it.
     """
-    source = dataset.source
+    source, near = dataset.source, dataset.settings.copies != "exact"
+    listing, place = _choose(dataset, seen, carved or [])
+    check_classes(f"data.source: {dataset.settings.source}", listing, classes)
+    dataset.bit_depth = max(dataset.bit_depth, bit_depth or 0)
+    images = dataset.at_one_bit_depth(lambda: dataset.read(listing, size, classes))
+    pool = Pool({"test": images}, near, ["test"] * source.has_no_copies)
+
+    if seen and seen.lacks_sketches and near and source.folder:
+        seen = _with_sketches(seen, dataset, listing, size)
+    known = pool.seen_by(seen)
+    # The model's own test images were judged when it was trained, among all of its images.
+    settled = np.isin(pool.digests, seen.unseen if seen else []) & ~known
+    if not source.is_benchmark:
+        groups = joined(pool.groups, listing.groups) if listing.groups else pool.groups
+        known = np.isin(groups, groups[known]) & ~settled
+    if known.all():
+        raise InputError(
+            "The model was trained or validated on every one of these images, such as "
+            f"{pool.names[0]}. Give --data images that it has not seen."
+        )
+    rows = unseen = np.flatnonzero(~known)
+    if not source.is_benchmark:
+        own = np.flatnonzero(settled)
+        others = pool.each_once(np.flatnonzero(~known & ~pool.copies_of(own)))
+        rows = np.union1d(own[np.unique(pool.digests[own], return_index=True)[1]], others)
+    split = dataset.stored(pool.select("test", rows[stratified(pool.labels[rows], limit, seed)]))
+
+    sample = f" of {len(rows):,}" * (len(split) < len(rows))
+    lines = [f"{len(split):,}{sample} {'held-out ' * (seen is not None)}images, {place}"]
     if seen is None:
-        name = "train" if source.is_flat else "test" if "test" in source.splits else "val"
-        if name not in source.splits:
-            raise InputError(f"{dataset.settings.source} has only training images.")
-        dataset.listings = {"test": source.splits[name]}
-    else:
-        dataset.carve_as_before(carved or [])
-    split = dataset.split("test", size, classes, None, seed)
-    lines = []
-    if seen is not None:
-        if (known := seen.holds(split)).all():
-            raise InputError(
-                "The model was trained or validated on every one of these images, such as "
-                f"{split.names[0]}. Give --data images that it has not seen."
-            )
-        if known.any():
-            lines.append(
-                f"{known.sum():,} more are left out: the model was trained or validated on them."
-            )
-        split = split.select(np.flatnonzero(~known))
-    split = split.select(stratified(np.array(classes)[split.labels], limit, seed))
-    if skipped := source.passed_over:
-        lines.append(f"Passed over {len(skipped):,}: {some(skipped, 3)}")
-    return split, [f"{len(split):,} test images", *lines]
+        lines.append("Whether these weights were trained or picked on them is not known.")
+    if known.any():
+        lines.append(
+            f"{known.sum():,} more are left out: the model was trained or validated on them, "
+            "or on copies of them."
+        )
+    if copies := pool.named(np.setdiff1d(unseen, rows)):
+        lines.append(f"{len(copies):,} more are copies, which count once: {some(copies, 3)}")
+    if conflicts := pool.conflicts(classes):
+        lines.append(describe_conflicts(conflicts))
+    if (depth := dataset.bit_depth) > 8 and not dataset.settings.bit_depth:
+        trained = f" The model was trained on {bit_depth}." * (bit_depth not in (None, depth))
+        lines.append(f"Files of more than 8 bits are scaled as {depth}-bit.{trained}")
+    return split, lines + source.notes()
+
+
+def _choose(dataset: Dataset, seen: Seen | None, carved: list[str]) -> tuple[Listing, str]:
+    """The images to read, and words for where they are."""
+    source = dataset.source
+    if "test" in source.splits:
+        return source.splits["test"], "from the test split"
+    if train := source.splits.get("train"):
+        # If these are the files that it was trained on, carving again would take in some of them.
+        names = set(carved)
+        rows = np.flatnonzero([name in names for name in train.names])
+        if 2 * len(rows) > len(names):
+            return train.select(rows), f"carved from its {len(train):,} when the model was trained"
+        if not source.folder:
+            return dataset.carved_by_name()["test"], f"carved from its {len(train):,}"
+    if "val" in source.splits:
+        return source.splits["val"], "from the validation split, since there is no test split"
+    if seen is None and not source.is_flat:
+        raise InputError(
+            f"{dataset.settings.source} has only a training split, on which these weights may "
+            "have been trained. Add a test or val split, or give --data the held-out classes."
+        )
+    return source.splits["train"], "from all of it, since it has no test split"
+
+
+def _with_sketches(seen: Seen, dataset: Dataset, scored: Listing, size: int) -> Seen:
+    """The first format has only digests, but the images themselves may be among the others."""
+    taken = set(scored.names)
+    for listing in dataset.source.splits.values():
+        if others := listing.select(np.flatnonzero([name not in taken for name in listing.names])):
+            with suppress(InputError):  # A bad file among them must not stop the evaluation.
+                classes = sorted(set(others.classes))
+                seen = seen.with_sketches_from(dataset.read(others, size, classes))
+    return seen

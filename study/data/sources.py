@@ -1,16 +1,34 @@
 """What a source holds, before any image is decoded."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+from study.errors import some
 
 SPLIT_NAMES = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+SPLITS_BY_SPELLING = {word: split for split, words in SPLIT_NAMES.items() for word in words}
+IMAGE_SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in "avif bmp gif jfif jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
+)
+_VERSION = re.compile(r"\.rf\.[0-9a-f]{32}\.\w+$")
+
+
+def photo_of(name: str) -> str:
+    """The same for every version of a photo in a Roboflow export, however it was augmented."""
+    return _VERSION.sub("", name)
+
+
+def describe_conflicts(conflicts: list[str]) -> str:
+    return f"Conflicting labels on copies of {len(conflicts):,} of the images: {some(conflicts, 2)}"
 
 
 @dataclass(frozen=True)
@@ -45,10 +63,24 @@ class Source:
     classes: list[str] | None = None
     """Their order, if the source has one of its own."""
     passed_over: tuple[str, ...] = ()
+    masks: tuple[str, ...] = ()
     note: str = ""
     """What else a user should know of how it was read."""
     is_flat: bool = False
     """Whether the source names no splits."""
+    is_benchmark: bool = False
+    """Whether its test split is an official one, which stays whole."""
+    has_no_copies: bool = False
+    """Whether every image is known to be an original."""
+
+    def notes(self) -> list[str]:
+        """Lines that say how it was read, and what was not."""
+        lines = [self.note] if self.note else []
+        if files := self.passed_over:
+            lines.append(f"Passed over {len(files):,} (no class's image): {some(files, 3)}")
+        if masks := self.masks:
+            lines.append(f"Passed over {len(masks):,} masks of other images: {some(masks, 3)}")
+        return lines
 
     def originals(self, listing: Listing) -> np.ndarray:
         """The listed images' pixels, or their paths."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from study.data.images import LazyImages
-from study.data.scan import digests_of
+from study.data.scan import Scan, digests_of, scan
 from study.settings.sections.data import Resize
 
 if TYPE_CHECKING:
@@ -22,35 +22,67 @@ class Split:
     """N×3×H×W, as bytes or as floats from 0 to 1. Index it with an array."""
     labels: np.ndarray
     names: Sequence[str]
-    scanned: np.ndarray | None = None
-    """The digests, if a pass over the files has found them."""
+    scanned: Scan | None = None
+    """The digests and sketches, if a pass over the images has found them."""
     originals: LazyImages | None = None
+    """Lets the images be read again at another size, while the splits are being made."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def select(self, rows: np.ndarray) -> "Split":
+        """`rows` are in rising order."""
         if len(rows) == len(self):
             return self
-        pixels = self.pixels
-        pixels = pixels.select(rows) if isinstance(pixels, LazyImages) else pixels[rows]
-        names = self.names and [self.names[row] for row in rows.tolist()]
         originals = self.originals and self.originals.select(rows)
-        return Split(pixels, self.labels[rows], names, self.digests[rows], originals)
+        if originals is not None and self.pixels is self.originals:
+            pixels: np.ndarray | LazyImages = originals
+        elif isinstance(self.pixels, LazyImages):
+            pixels = self.pixels.select(rows)
+        else:
+            pixels = self.pixels[rows]
+        names = self.names and [self.names[row] for row in rows.tolist()]
+        scanned = self.scanned and Scan(self.digests[rows], self.sketches[rows])
+        return Split(pixels, self.labels[rows], names, scanned, originals)
 
     @cached_property
     def digests(self) -> np.ndarray:
         """A hash of each image's pixels."""
-        if self.scanned is not None:
-            return self.scanned
+        if self.scanned:
+            return self.scanned.digests
         assert isinstance(self.pixels, np.ndarray)
         return digests_of(self.pixels)
+
+    @cached_property
+    def sketches(self) -> np.ndarray:
+        if self.scanned:
+            return self.scanned.sketches
+        assert isinstance(self.pixels, np.ndarray)
+        pixels = self.pixels if self.pixels.dtype == np.uint8 else (self.pixels * 255).round()
+        images = LazyImages(pixels.astype(np.uint8).transpose(0, 2, 3, 1), pixels.shape[2], "whole")
+        return scan(images, keep=False)[1].sketches
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all pixels and labels."""
         content = self.labels.astype("<i8").tobytes() + self.digests.tobytes()
         return hashlib.sha256(content).hexdigest()
+
+
+@dataclass
+class Findings:
+    """What came to light while the splits were made."""
+
+    notes: list[str] = field(default_factory=list)
+    """How the source was read, and which of its files were passed over."""
+    copies: int = 0
+    """How many images are copies or near-copies of an earlier one."""
+    conflicts: list[str] = field(default_factory=list)
+    """For each image that has copies in several classes, two of their names."""
+    seen_by_parent: dict[str, int] = field(default_factory=dict)
+    """By held-out split, how many images were left out because the starting model saw them."""
+    validated_again: int = 0
+    """How many such images stay in the validation split, since their classes have no others."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +95,15 @@ class Splits:
     carving: list[str] | None = None
     """The test images' names, if they were carved from the training images."""
     duplicates: dict[str, list[str]] = field(default_factory=dict)
-    """By split, the images that were left out because a held-out split has them too."""
+    """By split, the images that were left out as copies."""
     resize: Resize = "whole"
     bit_depth: int = 16
+    """What scaled the files that have more than 8 bits. It is 8 if none was found."""
     inherited: "Seen | None" = None
+    """What the starting model and its parents saw."""
+    unseen: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    """The digests of the test images before any limit, once checked for near-copies."""
+    findings: Findings = field(default_factory=Findings)
 
     def facts(self) -> dict[str, Any]:
         """What a result should say of the images that it came from."""

@@ -10,18 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from study.data.sources import SPLIT_NAMES, Listing, Source
-from study.errors import InputError
+from study.data.columns import Columns, Header, find_columns, find_header
+from study.data.locating import locate
+from study.data.sources import SPLIT_NAMES, SPLITS_BY_SPELLING, Listing, Source
+from study.errors import InputError, some
+from study.settings.sections.data import DataSettings
 
-COLUMNS = {
-    "path": ("path", "filepath", "file", "filename", "image", "imagepath"),
-    "label": ("label", "class"),
-    "group": ("group",),
-    "split": ("split", "subset", "set"),
-}
-SEPARATORS = ",;\t|"
-MOST_LINES_ABOVE_THE_HEADER = 20
-_SPLITS = {spelling: split for split, spellings in SPLIT_NAMES.items() for spelling in spellings}
 # How spreadsheets and data frames write a cell that has no value.
 _MISSING = ("", "#n/a", "n/a", "na", "nan", "null")
 
@@ -34,17 +28,21 @@ class _Row(NamedTuple):
     line: int
 
 
-def open_table(path: Path) -> Source:
+def open_table(path: Path, settings: DataSettings) -> Source:
     try:
-        text = io.StringIO(path.read_text(encoding="utf-8-sig"))
+        text = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    separator, header, above = _find_header(path, text)
-    rows = _each_image_once(path, sorted(_read(path, text, separator, header, above)))
-    if not rows:
+    header = find_header(path, text, settings)
+    if not (lines := dict(_read(path, text, header))):
         raise InputError(f"{path} lists no images below its header.")
+    columns = find_columns(f"{path}, line {header.line}", header, list(lines.values()), settings)
+    rows = [_row(f"{path}, line {n}", header, columns, cells, n) for n, cells in lines.items()]
     _check_spellings(path, rows)
     _check_groups(path, rows)
+    folder, names = locate(path, [row.path for row in rows], settings.root)
+    rows = [_Row(name, *row[1:]) for name, row in zip(names, rows, strict=True)]
+    rows = _each_image_once(path, sorted(rows))
     splits = {}
     for split in SPLIT_NAMES:
         if chosen := [row for row in rows if (row.split or "train") == split]:
@@ -55,84 +53,71 @@ def open_table(path: Path) -> Source:
                 [row.label for row in chosen],
                 groups if any(row.group for row in chosen) else None,
             )
-    count, unused = len({row.group for row in rows} - {""}), set(header) - {*COLUMNS, ""}
-    note = f"{count:,} groups, each kept in one split." if count else "No groups are given."
-    if count and (loose := sum(not row.group for row in rows)):
+    note = _note(rows, header, columns) + f" Images are in {folder}." * (folder != path.parent)
+    return Source(splits, folder=folder, is_flat=not rows[0].split, note=note)
+
+
+def _note(rows: list[_Row], header: Header, columns: Columns) -> str:
+    used = [f"{role} from {header.cells[place]!r}" for role, place in columns.places.items()]
+    if columns.one_hot:
+        used.append(f"label from {len(columns.one_hot)} columns of 0 and 1")
+    note = f"Columns: {', '.join(used)}."
+    taken = {*columns.places.values(), *columns.one_hot}
+    if unused := [cell for place, cell in enumerate(header.cells) if cell and place not in taken]:
+        note += f" Not used: {some(unused, 12)}."
+    if not (count := len({row.group for row in rows} - {""})):
+        hint = " If a column names a patient or a part, set data.group_column." * bool(unused)
+        return f"{note} No groups are given.{hint}"
+    note += f" {count:,} groups, each kept in one split."
+    if loose := sum(not row.group for row in rows):
         note += f" Images with no group: {loose:,}."
-    if unused:
-        note += f" Columns not used: {', '.join(sorted(unused))}."
-        note += " If one names a patient or a part, rename it group." * (not count)
-    return Source(splits, folder=path.parent, is_flat=not rows[0].split, note=note)
+    return note
 
 
-def _read(
-    path: Path, text: io.StringIO, separator: str, header: list[str], above: int
-) -> Iterator[_Row]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+def _read(path: Path, text: list[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number, and as many cells as the header has."""
+    separator, width = header.separator, len(header.cells)
+    reader = csv.reader(text[header.line :], delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            where = f"{path}, line {(line := above + reader.line_num)}"
+            where = f"{path}, line {(line := header.line + reader.line_num)}"
             if any(separator in cell and "\n" in cell for cell in cells):
                 raise InputError(f"{where}: a double quote above is not closed on its own line.")
             cells = [cell.strip() for cell in cells]
-            if any(cells[len(header) :]):
+            if any(cells[width:]):
                 raise InputError(
                     f"{where}: more cells than the header has. Put a value with {separator!r} "
                     "in it between double quotes."
                 )
-            # Tables that were pasted together repeat their header.
-            is_header = _column_names(cells[:1]) == header[:1] and _column_names(cells) == header
-            if any(cells) and not is_header:
-                values = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                yield _row(where, values, line)
+            if any(cells) and not header.is_repeated_by(cells):
+                yield line, cells + [""] * (width - len(cells))
     except csv.Error as error:
-        raise InputError(f"{path}, line {above + reader.line_num}: {error}.") from None
+        raise InputError(f"{path}, line {header.line + reader.line_num}: {error}.") from None
 
 
-def _find_header(path: Path, text: io.StringIO) -> tuple[str, list[str], int]:
-    """The separator, the columns' names and the header's line. A title may stand above it."""
-    for number in range(1, MOST_LINES_ABOVE_THE_HEADER + 2):
-        line = text.readline(100_000)
-        for separator in SEPARATORS:
-            names = _column_names(next(csv.reader([line], delimiter=separator), []))
-            if {"path", "label"} <= set(names):
-                _check_header(f"{path}, line {number}", names)
-                return separator, names, number
-    raise InputError(
-        f"{path} has no header that names the columns path and label. Start it with the line "
-        "path,label or path,label,group,split, and save it as CSV UTF-8."
-    )
-
-
-def _check_header(where: str, names: list[str]) -> None:
-    for column in COLUMNS:
-        if names.count(column) > 1:
-            raise InputError(f"{where}: two columns could be the {column}. Rename one.")
-    for column in ("group", "split"):
-        # Passing over a misspelt one would let a patient cross the splits in silence.
-        if column not in names and (like := [name for name in names if column in name]):
-            raise InputError(f"{where}: name the column {like[0]!r} exactly {column}, or drop it.")
-
-
-def _column_names(cells: list[str]) -> list[str]:
-    plain = ("".join(filter(str.isalnum, cell.lower())) for cell in cells)
-    return [next((c for c, names in COLUMNS.items() if name in names), name) for name in plain]
-
-
-def _row(where: str, values: dict[str, str], line: int) -> _Row:
+def _row(where: str, header: Header, columns: Columns, cells: list[str], line: int) -> _Row:
+    values = {role: cells[place] for role, place in columns.places.items()}
+    if columns.one_hot:
+        marked = [header.cells[place] for place in columns.one_hot if cells[place][0] == "1"]
+        if len(marked) != 1:
+            raise InputError(
+                f"{where}: {len(marked)} of the class columns hold a 1, but an image must have one "
+                "class. To learn one column's 0 and 1, name it in data.label_column."
+            )
+        values["label"] = marked[0]
     for column in ("path", "label"):
         if values[column].lower() in _MISSING:
             raise InputError(f"{where}: the {column} is missing ({values[column]!r}).")
     if any(unicodedata.category(character) == "Cc" for character in values["label"]):
         raise InputError(f"{where}: the label {values['label']!r} has a control character.")
-    if "split" in values and values["split"].lower() not in _SPLITS:
+    if "split" in values and values["split"].lower() not in SPLITS_BY_SPELLING:
         raise InputError(f"{where}: the split {values['split']!r} must be train, val or test.")
     return _Row(
         posixpath.normpath(values["path"].replace("\\", "/")),
         unicodedata.normalize("NFC", values["label"]),
         # Two spellings of a group count as one, since keeping too much together does no harm.
         _gist(group) if (group := values.get("group", "")).lower() not in _MISSING else "",
-        _SPLITS.get(values.get("split", "").lower(), ""),
+        SPLITS_BY_SPELLING.get(values.get("split", "").lower(), ""),
         line,
     )
 

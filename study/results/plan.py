@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from study.data.sources import describe_conflicts
 from study.data.splits import Split, Splits
 from study.errors import some
 from study.models.classifier import Architecture
@@ -37,10 +38,12 @@ def show_plan(space: Space, inputs: Inputs) -> None:
         weights = model.weights or ("pretrained" if model.pretrained else "random weights")
         say(f"Model       {describe_architecture(inputs.architecture(model))}, {weights}")
     radii = "; ".join(dict.fromkeys(map(_training_radii, space.variants.values())))
+    sizes = " or ".join(f"3×{size}×{size}" for size in sorted(inputs.splits))
     say(
         f"Threat      {NORMS[base.evaluate.norm]}, scored at ε = {radius(base.evaluate.epsilon)}, "
         f"trained at {radii}"
     )
+    say(f"            ε applies to the {sizes} RGB values from 0 to 1, after any resizing.")
 
 
 def _training_radii(space: Space) -> str:
@@ -51,8 +54,8 @@ def _training_radii(space: Space) -> str:
 
 def _show_data(settings: DataSettings, inputs: Inputs, data: Splits) -> None:
     say(f"Data        {settings.source}")
-    if inputs.source_note:
-        say(f"            {inputs.source_note}")
+    for note in data.findings.notes:
+        say(f"            {note}")
     say(
         f"Images      {len(data.train):,} training, {len(data.val):,} validation, "
         f"{len(data.test):,} test"
@@ -76,13 +79,25 @@ def _show_data(settings: DataSettings, inputs: Inputs, data: Splits) -> None:
     sizes = " to ".join(dict.fromkeys(f"{width}×{height}" for width, height in (least, most)))
     how = "resized whole" if settings.resize == "whole" else "cropped to the centre"
     say(f"Sizes       {sizes}{' in a sample' * (least != most)}, {how}")
-    if skipped := inputs.passed_over:
-        say(f"Passed over {len(skipped):,} (no class's image): {some(skipped, 3)}")
+    if 8 < data.bit_depth != settings.bit_depth:
+        say(f"Bit depth   {data.bit_depth}, so {2**data.bit_depth - 1:,} is white in 16-bit files")
+    _show_left_out(data)
+
+
+def _show_left_out(data: Splits) -> None:
+    found = data.findings
+    if found.copies:
+        say(f"Copies      {found.copies:,} images are copies or near-copies of others.")
     for name, copies in data.duplicates.items():
-        say(
-            f"Duplicates  {len(copies):,} left out of {name}, being identical to held-out images: "
-            f"{some(copies, 3)}"
-        )
+        say(f"            {len(copies):,} are left out of {name}: {some(copies, 3)}")
+    if found.conflicts:
+        say(f"            {describe_conflicts(found.conflicts)}")
+    if data.inherited:
+        say(f"Inherited   The starting model has seen {len(data.inherited):,} images.")
+    for name, count in found.seen_by_parent.items():
+        say(f"            {count:,} of them or their copies are left out of {name}.")
+    if count := found.validated_again:
+        say(f"            {count:,} validate again, since their classes have no others to spare.")
 
 
 def _class_sizes(split: Split, data: Splits) -> np.ndarray:

@@ -15,8 +15,12 @@ import pytest
 from PIL import Image
 from torchvision import datasets
 
+from study.data.dataset import Dataset
+from study.data.scored import images_to_score
+from study.data.seen import Seen
 from study.errors import InputError
 from study.settings.reader import bundled_spaces, read_space
+from study.settings.sections.data import DataSettings
 from study.training.distributed import WorkerGroup
 from study.training.inputs import Inputs
 from tests.helpers import CPU, LONG, command, load_splits, write_space
@@ -79,6 +83,17 @@ def test_cifar_is_read_where_it_is_or_downloaded_once(tmp_path, monkeypatch, cac
         downloaded = load_splits(name, 32)
         server.shutdown()
     assert load_splits(name, 32).facts() == downloaded.facts() == in_place.facts()
+
+
+def test_an_official_test_split_stays_whole_and_training_loses_its_copies(tmp_path, monkeypatch):
+    write_cifar("cifar10", tmp_path, monkeypatch)
+    dataset = Dataset(DataSettings(source="cifar10", root=str(tmp_path)))
+    pixels = dataset.source.pixels  # 100 training images, then 20 test images.
+    pixels[0] = pixels[101] = pixels[100, :, ::-1]
+    data = dataset.splits(32)
+    assert len(data.test) == 20 and data.duplicates == {"train": ["0"]}
+    for seen in (None, Seen.of(data)):
+        assert len(images_to_score(dataset, 32, data.classes, None, 0, seen, None)[0]) == 20
 
 
 def test_a_folder_without_the_files_is_named(tmp_path):

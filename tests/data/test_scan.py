@@ -23,7 +23,7 @@ def images(tmp_path, monkeypatch):
 
 def test_several_processes_give_the_images_in_order(images):
     expected = np.stack([np.asarray(Image.open(p)).transpose(2, 0, 1) for p in images.originals])
-    pixels, digests = scan(images, keep=True)
+    pixels, (digests, _) = scan(images, keep=True)
     assert (pixels == expected).all() and (digests == digests_of(expected)).all()
 
 
@@ -38,26 +38,28 @@ def test_every_unreadable_file_is_named(images):
 
 def test_streamed_files_are_read_again_only_after_a_change(images, monkeypatch):
     Image.new("RGB", (8, 8), "red").save(path := images.originals[5], "BMP")
-    first, stat = scan(images, keep=False)[1], Path(path).stat()
+    first, stat = scan(images, keep=False)[1].digests, Path(path).stat()
+    sketches = scan(images, keep=True)[1].sketches
     with monkeypatch.context() as patch:
         patch.delattr(scanning, "_read")
-        assert (scan(images, keep=False)[1] == first).all()
+        assert (scan(images, keep=False)[1].digests == first).all()
+        assert (scan(images, keep=False)[1].sketches == sketches).all()
     Image.new("RGB", (8, 8), "blue").save(path, "BMP")  # As large as before, and as old.
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert np.flatnonzero(scan(images, keep=False)[1] != first).tolist() == [5]
-    assert (scan(LazyImages(images.originals, 4, "whole"), keep=False)[1] != first).all()
+    assert np.flatnonzero(scan(images, keep=False)[1].digests != first).tolist() == [5]
+    assert (scan(LazyImages(images.originals, 4, "whole"), keep=False)[1].digests != first).all()
 
 
-@pytest.mark.parametrize("damage", [b"", b"\0" * (32 + 8 * 70)])
+@pytest.mark.parametrize("damage", [b"", b"\0" * (32 + 72 * 70)])
 def test_a_damaged_cache_is_ignored(images, tmp_path, damage):
-    first = scan(images, keep=False)[1]
+    first = scan(images, keep=False)[1].digests
     (saved,) = tmp_path.glob("cache/study/digests/*")
     saved.write_bytes(damage)
-    assert (scan(images, keep=False)[1] == first).all()
+    assert (scan(images, keep=False)[1].digests == first).all()
 
 
 def test_digests_from_another_decoder_are_not_reused(images, tmp_path):
-    first = scan(images, keep=False)[1]
+    first = scan(images, keep=False)[1].digests
     (saved,) = tmp_path.glob("cache/study/digests/*")
-    saved.write_bytes(saved.read_bytes()[:32] + (first + np.uint64(1)).tobytes())
-    assert (scan(images, keep=False)[1] == first).all()
+    saved.write_bytes(saved.read_bytes().replace(first.tobytes(), (~first).tobytes()))
+    assert (scan(images, keep=False)[1].digests == first).all()

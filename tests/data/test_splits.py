@@ -7,11 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from study.data.dataset import Dataset
 from study.data.images import LazyImages
 from study.data.sampling import stratified
 from study.errors import InputError
-from study.settings.sections.data import DataSettings
 from tests.helpers import load_splits as load
 from tests.helpers import write_images
 
@@ -41,11 +39,6 @@ def test_labels_follow_the_training_folder(tmp_path):
     write_images(tmp_path / "test", {"other": 1})
     with pytest.raises(InputError, match="'other'"):
         load(tmp_path)
-
-
-def test_a_folder_named_test_is_tested_whole(tmp_path):
-    settings = DataSettings(source=str(write_images(tmp_path / "test", {"a": 9, "b": 9})))
-    assert len(Dataset(settings, only_to_test=True).listings["test"]) == 18
 
 
 def test_litter_is_no_class_and_no_image(tmp_path):

@@ -22,10 +22,10 @@ def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("table")
     write_images(folder / "images", CLASSES)
 
-    def read(content):
+    def read(content, **settings):
         path = folder / "labels.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_splits(path)
+        return load_splits(path, **settings)
 
     read.folder = folder
     return read
@@ -57,6 +57,12 @@ VARIANTS = {
     "number spellings": CLEAN.replace("1.png,cat,0\n", "1.png,cat,0.0\n").replace(
         ",3\n", ",003\n", 1
     ),
+    "other names": "image_id,labels,group\n" + ROWS,
+    "an unknown name for the only other column": "filepaths,kind,group\n" + ROWS,
+    "no suffixes": CLEAN.replace(".png", ""),
+    "no folder": CLEAN.replace("images/", ""),
+    "a column for each class": "filename, cat, pâle dog, group\n"
+    + ROWS.replace(",cat,", ", 1, 0, ").replace(",pâle dog,", ", 0, 1, "),
     "decomposed accents": CLEAN.replace(",pâle", ",pa\u0302le", 3),
 }
 
@@ -73,6 +79,10 @@ def test_a_file_as_people_save_it_gives_the_same_splits(read, name):
         (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
         (ROWS, "no header"),
         (HEADER, "no images"),
+        ("path,a,b\nx.png,cat,big\n", "which column is the label, of: a, b.*data.label_column"),
+        ("path,file,label\nx.png,y.png,cat\n", "data.path_column"),
+        ("path,a,b\nx.png,0,1\ny.png,1,1\n", "line 3: 2 of the class columns"),
+        ("path,label\nx.png,cat\n", "such as x.png, are not in.*data.root"),
         (CLEAN.replace(",cat,", ",Cat,", 1), "'Cat' and 'cat' may be one class"),
         (CLEAN.replace(",cat,", ",,", 1), "line 2: the label is missing"),
         (CLEAN.replace(",cat,", ",cat,big,", 1), "line 2: more cells"),
@@ -92,6 +102,36 @@ def test_a_file_as_people_save_it_gives_the_same_splits(read, name):
 def test_what_is_ambiguous_or_wrong_is_named(read, content, words):
     with pytest.raises(InputError, match=words):
         read(content)
+
+
+def test_settings_name_the_columns(read):
+    content = "photo,kind,patient,label\n" + ROWS.replace("\n", ",x\n")
+    named = {"path_column": "photo", "label_column": "Kind", "group_column": "patient"}
+    assert outcome(read(content, **named)) == outcome(read(CLEAN))
+    with pytest.raises(InputError, match=r"data\.split_column: .* has no column 'fold'"):
+        read(content, **named, split_column="fold")
+
+
+def test_a_split_column_is_known_by_its_values_and_names_beat_numbers(read):
+    rows = [row.split(",") for row in ROWS.splitlines()]
+    lines = [f"{len(c)},{p},{c},{('train', 'valid', 'test')[int(g) % 3]}\n" for p, c, g in rows]
+    content = "class id,filepaths,labels,data set\n" + "".join(lines)
+    assert (read(content).classes, read(content).carving) == (list(CLASSES), None)
+    assert read(content, layout="literal").carving
+
+
+def test_a_folder_or_a_suffix_is_not_guessed_among_several(tmp_path):
+    for folder in ("scans", "outlines"):
+        write_images(tmp_path / folder, {".": 8})
+    (table := tmp_path / "labels.csv").write_text(
+        "id,label\n" + "".join(f"{number},{number % 2}\n" for number in range(8))
+    )
+    with pytest.raises(InputError, match=r"outlines, scans\. Name their folder in data\.root"):
+        load_splits(table)
+    assert len(load_splits(table, root=str(tmp_path / "scans")).train) == 4
+    (tmp_path / "scans/3.jpg").touch()
+    with pytest.raises(InputError, match=r"3\.jpg or 3\.png"):
+        load_splits(table, root=str(tmp_path / "scans"))
 
 
 def test_given_splits_are_kept_and_a_missing_one_is_carved_by_group(read):

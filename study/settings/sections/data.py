@@ -13,6 +13,7 @@ from study.settings.values import (
     Number,
     Seed,
     Text,
+    Whole,
     absolute,
     read_name,
 )
@@ -25,7 +26,27 @@ class DataSettings(Section):
     source: Text = compared_by_contents()
     """`digits`, `cifar10`, `cifar100`, `fashion-mnist`, a folder of images, or a CSV file."""
     root: FilePath | None = compared_by_contents(None)
-    """A folder that has the named data set's files. `null`: download them once, to the cache."""
+    """Has a named data set's files, or a CSV file's images. `null`: find or fetch them."""
+    path_column: Text | None = compared_by_contents(None)
+    """The CSV file's column of image files. `null`: find it by its name."""
+    label_column: Text | None = compared_by_contents(None)
+    """Likewise for the classes."""
+    group_column: Text | None = compared_by_contents(None)
+    """Likewise for the groups, such as patients, that each stay in one split."""
+    split_column: Text | None = compared_by_contents(None)
+    """Likewise for the splits."""
+    layout: Annotated[Literal["inferred", "literal"], AnyCase] = changes_result(
+        "inferred", older="literal"
+    )
+    """`literal` follows every link, takes any folder for a class, and guesses no split column."""
+    skip_masks: bool = changes_result(True, older=False)
+    """Pass over files that are named as another's mask, such as `1_mask.png` beside `1.png`."""
+    bit_depth: Annotated[Whole, Field(ge=8, le=16)] | None = changes_result(None, older=16)
+    """Scales 16-bit files. `null`: the least of 8, 10, 12, 14 and 16 that holds all values."""
+    copies: Annotated[Literal["near", "exact", "test_only"], AnyCase] = changes_result(
+        "near", older="test_only"
+    )
+    """Which images count as one: `near` copies, `exact` ones, or near ones in `test_only`."""
     resize: Annotated[Resize, AnyCase] = changes_result("whole")
     """`whole`, or `center_crop`: the middle 87.5% of the shorter side, as usual for ImageNet."""
     augment: Annotated[Literal["none", "crop", "crop_flip"], AnyCase] = changes_result("none")
