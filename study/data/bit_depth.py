@@ -17,7 +17,10 @@ class TooFewBits(InputError):
 
     def __str__(self) -> str:
         path, depth, needed = self.args
-        return f"{path} has {needed}-bit values, but data.bit_depth is {depth}."
+        return (
+            f"{path} has {needed}-bit values, but data.bit_depth is {depth}. Raise that, or save the "
+            "file with 8 bits."
+        )
 
 
 def with_eight_bits(file: Image.Image, path: str, depth: int) -> Image.Image:

@@ -4,8 +4,10 @@ import re
 import unicodedata
 from pathlib import Path
 
+import numpy as np
+
 from study.data.masks import masks_among
-from study.data.sources import IMAGE_SUFFIXES, SPLIT_NAMES, Listing, Source
+from study.data.sources import IMAGE_SUFFIXES, SPLIT_NAMES, SPLITS_BY_SPELLING, Listing, Source
 from study.data.walk import entries, files_below, is_folder, subfolders
 from study.errors import InputError, some
 from study.settings.sections.data import DataSettings
@@ -54,6 +56,8 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
     if settings.layout == "inferred":
         split, place = next(iter(places.items()))
         _check_are_classes(root / place, sorted(set(splits[split].classes)))
+        if not found:
+            splits = _splits_inside_classes(splits["train"]) or splits
     if links:
         note += f" Links to what is read already are not followed: {some(links, 3)}."
     return Source(
@@ -62,7 +66,7 @@ def open_folder(root: Path, settings: DataSettings) -> Source:
         passed_over=tuple(passed_over),
         masks=tuple(masks),
         note=note.strip(),
-        is_flat=not found,
+        is_flat=not found and len(splits) == 1,
     )
 
 
@@ -89,6 +93,15 @@ def _unwrapped(root: Path, name: str) -> str:
     """The path of a split's classes. An archive often unpacks as train/train/<class>/."""
     is_doubled = subfolders(root / name) == [name] and subfolders(root / name / name)
     return f"{name}/{name}/" if is_doubled else f"{name}/"
+
+
+def _splits_inside_classes(listing: Listing) -> dict[str, Listing]:
+    """The splits of a folder that holds <class>/train/ and <class>/test/, or else none."""
+    inside = [SPLITS_BY_SPELLING.get(name.split("/")[1].lower(), "") for name in listing.names]
+    if "" in inside or len(found := set(inside)) < 2:
+        return {}
+    rows = {split: np.flatnonzero(np.array(inside) == split) for split in SPLIT_NAMES}
+    return {split: listing.select(rows[split]) for split in SPLIT_NAMES if split in found}
 
 
 def _is_unlabelled(split: str, classes: dict[str, list[str]]) -> bool:

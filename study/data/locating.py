@@ -49,7 +49,8 @@ def locate(table: Path, names: list[str], root: str | None) -> tuple[Path, list[
     starts = [Path(root), table.parent] if root else [table.parent]
     if not (folder := next(filter(present, starts), None)):
         counts = {starts[0] / name: present(starts[0] / name) for name in subfolders(starts[0])}
-        best = [each for each, count in counts.items() if count == max(1, *counts.values())]
+        most = max([1, *counts.values()])
+        best = [each for each, count in counts.items() if count == most]
         if len(best) > 1:
             raise InputError(
                 f"{table}: its images could be in {some((each.name for each in best), 5)}. "

@@ -91,7 +91,7 @@ class Seen:
     def holds(self, split: Split, near: bool = True) -> np.ndarray:
         """For each image of the split, whether it was seen, or (if `near`) a near-copy of it."""
         digests = np.stack([split.digests, *self._digests_as_seen(split)])
-        exact = np.isin(digests, self.records["digest"]).any(0)
+        exact: np.ndarray = np.any(np.isin(digests, self.records["digest"]), axis=0)
         settled = exact | np.isin(digests, self.unseen).any(0)
         if not near or settled.all():
             return exact

@@ -6,8 +6,6 @@ from study.data.pool import Pool
 from study.data.splits import Findings
 from study.errors import InputError
 
-_TO_KEEP_THEM = "Remove the copies, or set data.copies: exact if they only look alike."
-
 
 class Separation:
     """Narrows each split's `rows` of the pool, and notes what was left out."""
@@ -29,7 +27,13 @@ class Separation:
         """Leaves out the test images that have a copy in any other split."""
         test = self.rows["test"]
         used = np.concatenate([rows for name, rows in self.rows.items() if name != "test"])
-        self._keep("test", test[~self.pool.copies_of(used)[test]], "one in another split")
+        if (copied := self.pool.copies_of(used)[test]).all():
+            raise InputError(
+                f"Every test image, such as {self.pool.names[test[0]]}, is a near-copy of one that "
+                "is trained or validated on, so no score would be true. Start again in another "
+                "--output, with data.copies: near, which keeps copies in one split."
+            )
+        self._keep("test", test[~copied], "one in another split")
 
     def count_once(self, name: str) -> None:
         self._keep(name, self.pool.each_once(self.rows[name]), "another")
@@ -58,7 +62,7 @@ class Separation:
             if not len(kept):
                 raise InputError(
                     f"Every image of the {name} split is a copy of {original}, such as "
-                    f"{copies[0]}. {_TO_KEEP_THEM}"
+                    f"{copies[0]}. Remove the copies, or set data.copies: exact if they are distinct."
                 )
             self.duplicates.setdefault(name, []).extend(copies)
             self.rows[name] = kept

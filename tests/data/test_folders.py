@@ -67,6 +67,11 @@ def test_real_classes_may_share_subfolders_or_have_a_splits_word(tmp_path, folde
     assert len(listed(write_images(tmp_path, dict.fromkeys(folders, 1))).splits["train"]) > 3
 
 
+def test_splits_may_stand_inside_the_classes(tmp_path):
+    data = load(write_images(tmp_path, {"a/train": 5, "a/Test": 1, "b/train": 5, "b/test": 1}))
+    assert (data.classes, data.test.names) == (["a", "b"], ["a/Test/0.png", "b/test/0.png"])
+
+
 @pytest.mark.parametrize("unlabelled", ["test", "test/test", "test/unknown"])
 def test_an_unlabelled_test_folder_gives_way_to_a_carved_one(tmp_path, unlabelled):
     write_photos(tmp_path / "train/train", range(20))
