@@ -26,6 +26,7 @@ NAMES = {
     "group": ("group",),
     "split": ("split subset set",),
 }
+FLAGS = {"0": False, "0.0": False, "1": True, "1.0": True}
 SEPARATORS = ",;\t|"
 MOST_LINES_ABOVE_THE_HEADER = 20
 
@@ -103,7 +104,7 @@ def find_columns(
         return Columns(places, [])
     if len(spare) == 1:
         return Columns(places | {"label": spare[0]}, [])
-    flags = [i for i in spare if all(row[i] in ("0", "1", "0.0", "1.0") for row in rows)]
+    flags = [i for i in spare if 2 * sum(row[i] in FLAGS for row in rows) > len(rows)]
     if len(flags) < 2:
         raise _ambiguous(where, "label", [header.cells[place] for place in spare])
     return Columns(places, flags)

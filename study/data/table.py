@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from study.data.columns import Columns, Header, find_columns, find_header
+from study.data.columns import FLAGS, Columns, Header, find_columns, find_header
 from study.data.locating import locate
 from study.data.sources import SPLIT_NAMES, SPLITS_BY_SPELLING, Listing, Source
 from study.errors import InputError, some
@@ -38,7 +38,7 @@ def open_table(path: Path, settings: DataSettings) -> Source:
         raise InputError(f"{path} lists no images below its header.")
     columns = find_columns(f"{path}, line {header.line}", header, list(lines.values()), settings)
     rows = [_row(f"{path}, line {n}", header, columns, cells, n) for n, cells in lines.items()]
-    _check_spellings(path, rows)
+    _check_spellings(path, rows, stray=".,;" if settings.layout == "inferred" else "")
     _check_groups(path, rows)
     folder, names = locate(path, [row.path for row in rows], settings.root)
     rows = [_Row(name, *row[1:]) for name, row in zip(names, rows, strict=True)]
@@ -98,7 +98,10 @@ def _read(path: Path, text: list[str], header: Header) -> Iterator[tuple[int, li
 def _row(where: str, header: Header, columns: Columns, cells: list[str], line: int) -> _Row:
     values = {role: cells[place] for role, place in columns.places.items()}
     if columns.one_hot:
-        marked = [header.cells[place] for place in columns.one_hot if cells[place][0] == "1"]
+        flags = {header.cells[place]: FLAGS.get(cells[place]) for place in columns.one_hot}
+        if odd := [name for name, flag in flags.items() if flag is None]:
+            raise InputError(f"{where}: the class column {odd[0]!r} must hold 0 or 1.")
+        marked = [name for name, flag in flags.items() if flag]
         if len(marked) != 1:
             raise InputError(
                 f"{where}: {len(marked)} of the class columns hold a 1, but an image must have one "
@@ -143,10 +146,11 @@ def _each_image_once(path: Path, rows: list[_Row]) -> list[_Row]:
     return list(kept.values())
 
 
-def _check_spellings(path: Path, rows: list[_Row]) -> None:
+def _check_spellings(path: Path, rows: list[_Row], stray: str) -> None:
+    """`stray` characters at a label's end do not make it another."""
     seen: dict[str, _Row] = {}
     for row in {row.label: row for row in rows}.values():
-        if (other := seen.setdefault(_gist(row.label), row)) is not row:
+        if (other := seen.setdefault(_gist(row.label.rstrip(stray)), row)) is not row:
             raise InputError(
                 f"{path}, lines {other.line} and {row.line}: the labels {other.label!r} and "
                 f"{row.label!r} may be one class. Spell them alike, or more differently."

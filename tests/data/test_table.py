@@ -79,6 +79,8 @@ def test_a_file_as_people_save_it_gives_the_same_splits(read, name):
         (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
         (ROWS, "no header"),
         (HEADER, "no images"),
+        (CLEAN.replace(",cat,", ",cat.,", 1), "may be one class"),
+        ("path,a,b\nx,0,1\ny,1,0\nz,1,\n", "line 4: the class column 'b' must hold 0 or 1"),
         ("path,a,b\nx.png,cat,big\n", "which column is the label, of: a, b.*data.label_column"),
         ("path,file,label\nx.png,y.png,cat\n", "data.path_column"),
         ("path,a,b\nx.png,0,1\ny.png,1,1\n", "line 3: 2 of the class columns"),
