@@ -165,7 +165,7 @@ class Attacker:
         return found, doubted | (found != images).flatten(1).any(1)
 
     def _repeats_queries(self, attack: Attack, images: Tensor) -> bool:
-        is_tiny = images.is_cpu and max(images.shape[2:]) <= query_cache.LARGEST_SIDE
+        is_tiny = images.is_cpu and images[0].numel() <= query_cache.MOST_VALUES
         return (attack.name, attack.ball.norm) == ("square", "linf") and is_tiny
 
 

@@ -1,14 +1,15 @@
 """The presets, and AutoAttack's four attacks from `pyautoattack` with their standard budgets."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from pyautoattack import AutoAttack, fab_projections
+from pyautoattack import AutoAttack
 from pyautoattack.autopgd_base import APGDAttack_targeted
 from torch import Tensor
 
+from study.evaluation.projections import quick_projections
+from study.evaluation.square import QuickSquare
 from study.robust.attacks import Model
 from study.robust.threat import Ball
 
@@ -56,13 +57,9 @@ def run_attack(
 
     Where its best point is a near miss by `is_close`, that point is returned too.
     """
-
-    def logits(points: Tensor) -> Tensor:
-        # After a tie, Square asks about no images at all, which not every model can answer.
-        return model(points) if len(points) else points.new_zeros(0, classes)
-
     norm = {"linf": "Linf", "l2": "L2"}[ball.norm]
-    suite = AutoAttack(logits, norm=norm, eps=ball.radius, seed=seed, device=images.device)
+    suite = AutoAttack(model, norm=norm, eps=ball.radius, seed=seed, device=images.device)
+    suite.square.__class__ = QuickSquare
     suite.fab.targeted = True
     suite.fab.n_target_classes = suite.apgd_targeted.n_target_classes = min(
         MOST_TARGETS, classes - 1
@@ -78,33 +75,11 @@ def run_attack(
     near_misses = _watch(attack, ball, is_close) if is_close else []
     # Each attack reseeds torch's global generators.
     devices = [images.device] if images.is_cuda else []
-    with torch.random.fork_rng(devices), torch.no_grad(), _quick_sorting(images.device):
+    with torch.random.fork_rng(devices), torch.no_grad(), quick_projections():
         found = attack.perturb(images, labels).detach()
     for image, point in near_misses:
         found[(images == image).flatten(1).all(1) & (found == images).flatten(1).all(1)] = point
     return found
-
-
-class _TorchSortingWithNumpy:
-    def __getattr__(self, name: str) -> Any:
-        return getattr(torch, name)
-
-    def argsort(self, values: Tensor, dim: int) -> Tensor:
-        return torch.from_numpy(values.numpy().argsort(dim))
-
-    def sort(self, values: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-        order = self.argsort(values, dim)
-        return values.gather(dim, order), order
-
-
-@contextmanager
-def _quick_sorting(device: torch.device) -> Iterator[None]:
-    """FAB sorts every pixel at every step, and on a CPU NumPy does that five times faster."""
-    fab_projections.torch = _TorchSortingWithNumpy() if device.type == "cpu" else torch
-    try:
-        yield
-    finally:
-        fab_projections.torch = torch
 
 
 def _watch(attack: Any, ball: Ball, is_close: IsClose) -> list[tuple[Tensor, Tensor]]:

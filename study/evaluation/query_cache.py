@@ -10,8 +10,8 @@ from torch import Tensor
 
 from study.robust.attacks import Model
 
-# Past this there are more windows than queries, and looking costs more than it finds.
-LARGEST_SIDE = 16
+# In a larger image there are more windows than queries, and looking costs more than it finds.
+MOST_VALUES = 32 * 32
 MOST_BYTES, BYTES_FOR_A_KEY = 64 << 20, 150
 # Two ways to the same corner differ in a pixel's last bit, which must not make a new query.
 LEVELS_IN_A_RADIUS = 4096

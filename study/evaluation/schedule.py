@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from study.data.splits import Split
@@ -31,6 +32,7 @@ USUAL_GAP = 4.0
 PROGRESS_FORMAT = 1
 # Few images reach the later rounds of `fast`, so it takes several batches' images at a time.
 FAST_BATCHES = 4
+FEW_WEIGHTS = 1_000_000
 
 RERUNS = "float32 reruns"
 
@@ -140,8 +142,7 @@ class Evaluation:
         return attack, np.flatnonzero(among & (self.progress.status_of(radius, name) == status))
 
     def _batches(self, jobs: list[Job], workers: Workers) -> Iterator[Batch]:
-        side = math.isqrt(math.prod(self.sample.shape[2:]))
-        size = self.settings.batch_size or attack_batch_size(side, workers.device)
+        size = self.settings.batch_size or self._usual_batch_size(workers.device)
         for attack, indices in jobs:
             attack = attack and replace(attack, batch_size=size)
             images = size * (FAST_BATCHES if attack and attack.name in FAST_PLANS else 1)
@@ -153,6 +154,12 @@ class Evaluation:
                 rows = indices[first::count]
                 pixels, labels = self.split.pixels[rows], self.split.labels[rows]
                 yield Batch(attack, rows, pixels, labels, self._shares(rows))
+
+    def _usual_batch_size(self, device: torch.device) -> int:
+        size = attack_batch_size(math.isqrt(math.prod(self.sample.shape[2:])), device)
+        # In a small network, the fixed cost of each pass matters more than the cache.
+        is_small = sum(weights.numel() for weights in self.model.parameters()) < FEW_WEIGHTS
+        return max(size, min(256, 4 * size)) if is_small and device.type == "cpu" else size
 
     def _shares(self, rows: np.ndarray) -> np.ndarray | None:
         """An image on which gradients may have misled `fast` counts as having no margin left."""
