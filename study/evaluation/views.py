@@ -23,7 +23,7 @@ def float32_view(model: nn.Module, sample: Tensor) -> nn.Module:
     def build() -> nn.Module:
         if _is_lean(model):
             return FastView(model, sample, torch.float32)
-        return frozen_copy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return frozen_copy(model).to(memory_format=torch.channels_last)
 
     view, _ = _checked(build, model, sample, FLOAT32_ERROR)
     return model if view is None else view

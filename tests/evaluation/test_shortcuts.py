@@ -28,6 +28,15 @@ def test_the_projections_are_the_librarys(norm, log_distance, log_scale, seed):
     torch.testing.assert_close(ours, theirs.float(), rtol=1e-3, atol=1e-5)
 
 
+@pytest.fixture
+def float64():
+    """Under L2 two bumps can cancel, and Square then rescales what rounding left of them."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("norm", ["Linf", "L2"])
 @pytest.mark.parametrize("shape", [(3, 8, 8), (3, 16, 16), (1, 10, 17)])
 def test_square_makes_the_librarys_queries(norm, shape):
