@@ -1,7 +1,9 @@
 """`python -m study.evaluate`: attack a model on the test split."""
 
 import argparse
+from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +13,18 @@ from study.imports import heavy_imports
 from study.settings.reader import check_source
 from study.settings.sections.data import DataSettings
 from study.settings.sections.evaluate import EvaluateSettings, Norm, Preset
-from study.settings.validation import validate_as, validate_section
+from study.settings.validation import check_known, validate_as, validate_section
 from study.settings.values import AnyCase, Count, Number, Positive, Seed, check_radius
 
+_ORDER = "Pass --classes FILE, with the class of each logit on a line."
+_OTHER_DATA = "Check too that these images are of the kind that the model was trained on."
+_OTHER_PREPROCESSING = (
+    "Check --mean, --std, --resize, --image-size and --weights-key against its training. The "
+    "shape is a guess, and always square: attack an oblong model with study.evaluate_model."
+)
 
-def _parse() -> argparse.Namespace:
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m study.evaluate",
         usage="%(prog)s MODEL [options]",
@@ -27,6 +36,20 @@ def _parse() -> argparse.Namespace:
     add("--data", metavar="SOURCE", help="a folder, CSV file or name (default: the model folder's)")
     add("--data-root", metavar="DIR", help="a folder that has the named data set's files")
     add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="data.KEY=VALUE",
+        help="a setting of how the data is read, such as a label file's columns",
+    )
+    add(
+        "--classes",
+        metavar="FILE",
+        type=Path,
+        help="the class of each logit, one on a line, or JSON that numbers them (default: the "
+        "model folder's, or the data's classes in sorted order)",
+    )
+    add(
         "--epsilon",
         metavar="E",
         nargs="+",
@@ -35,7 +58,7 @@ def _parse() -> argparse.Namespace:
         "the headline is the model folder's radius if it is among them, or else the largest",
     )
     add("--norm", help="linf or l2 (default: the model folder's, or linf)")
-    add("--preset", default="standard", help="standard (default), or the cheaper apgd")
+    add("--preset", default="standard", help="standard (default), or the cheaper fast or apgd")
     add("--limit", metavar="N", help="a seeded sample that keeps the classes' proportions")
     add("--seed", help="seeds the sample and the attacks (default: the model folder's, or 0)")
     add("--output", metavar="DIR", help="default: the model folder, or ./evaluation")
@@ -43,11 +66,16 @@ def _parse() -> argparse.Namespace:
     add("--workers", metavar="N", help="default: one for each core or GPU")
     add = parser.add_argument_group("someone else's timm classifier").add_argument
     add("--weights", metavar="FILE", help="safetensors, or a PyTorch file of plain tensors")
+    add(
+        "--weights-key",
+        metavar="KEY",
+        help="one of the file's sets of weights, such as state_dict (default: the moving average)",
+    )
     add("--image-size", metavar="N", help="default: a ViT's by its weights, or else the images'")
     add("--resize", help="whole (default), or center_crop as usual for ImageNet")
-    add("--mean", nargs=3, metavar=("R", "G", "B"), help="default: timm's for that name")
-    add("--std", nargs=3, metavar=("R", "G", "B"), help="default: timm's for that name")
-    arguments = parser.parse_args()
+    add("--mean", nargs=3, metavar=("R", "G", "B"), help="default: the file's, or timm's")
+    add("--std", nargs=3, metavar=("R", "G", "B"), help="default: the file's, or timm's")
+    arguments = parser.parse_args(argv)
     if arguments.model is None:
         if len(arguments.epsilon or ()) < 2:
             parser.error("the following arguments are required: MODEL")
@@ -66,16 +94,30 @@ def _parse() -> argparse.Namespace:
     return arguments
 
 
-def _settings(
-    arguments: argparse.Namespace, recorded: dict[str, Any]
-) -> tuple[DataSettings, EvaluateSettings]:
+def _data_settings(arguments: argparse.Namespace, recorded: dict[str, Any]) -> DataSettings:
     """The arguments, with what the model folder records in the place of those left out."""
-    data, threat = recorded.get("data", {}), recorded.get("evaluate", {})
-    norm = arguments.norm or threat.get("norm", "linf")
-    own_radius = threat.get("epsilon") if norm == threat.get("norm") else None
-    radii = arguments.epsilon or [own_radius]
-    if not (arguments.data or data):
+    given = {"source": arguments.data, "root": arguments.data_root, "resize": arguments.resize}
+    for override in arguments.set:
+        key, _, value = override.partition("=")
+        if not (key.startswith("data.") and value):
+            raise InputError(f"--set {key}: expected data.KEY=VALUE. Other settings have options.")
+        check_known(key)
+        given[key.removeprefix("data.")] = value
+    values = recorded | {key: value for key, value in given.items() if value}
+    if "source" not in values:
         raise InputError("--data is needed for a model that has no folder, such as --data digits.")
+    settings = validate_section(DataSettings, values)
+    check_source(settings)
+    return settings
+
+
+def _threat(arguments: argparse.Namespace, recorded: dict[str, Any]) -> EvaluateSettings:
+    norm = arguments.norm or recorded.get("norm", "linf")
+    own_radius = recorded.get("epsilon") if norm == recorded.get("norm") else None
+    radii = arguments.epsilon or [own_radius]
+    if radii == [None]:
+        raise InputError(f"--epsilon is needed: the model records no radius for the {norm} norm.")
+    check_radius("--epsilon", max(radii), norm)
     values = {
         "norm": norm,
         "epsilon": own_radius if own_radius in radii else max(radii),
@@ -84,26 +126,20 @@ def _settings(
         "limit": arguments.limit,
         "batch_size": arguments.batch_size,
     }
-    if radii == [None]:
-        raise InputError(f"--epsilon is needed: the model records no radius for the {norm} norm.")
-    check_radius("--epsilon", max(radii), norm)
-    given = {"source": arguments.data, "root": arguments.data_root, "resize": arguments.resize}
-    source = validate_section(DataSettings, data | {k: v for k, v in given.items() if v})
-    check_source(source)
-    return source, validate_section(EvaluateSettings, values)
+    return validate_section(EvaluateSettings, values)
 
 
-def main() -> None:
-    arguments = _parse()
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = _parse(argv)
     folder = None if arguments.weights else Path(arguments.model)
     if folder and not folder.is_dir():
         raise InputError(
             f"{folder} is not a model folder. For a timm model of that name, add --weights FILE."
         )
-    if folder and (arguments.image_size or arguments.resize or arguments.mean or arguments.std):
-        raise InputError(
-            "--image-size, --resize, --mean and --std go with --weights. A folder has its own."
-        )
+    for name in ("weights_key", "image_size", "resize", "mean", "std"):
+        if folder and getattr(arguments, name):
+            option = f"--{name.replace('_', '-')}"
+            raise InputError(f"{option} goes with --weights. A model folder has its own.")
     _evaluate(arguments, folder, output_folder(arguments.output or folder or "evaluation"))
 
 
@@ -112,46 +148,48 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     with heavy_imports():
         from study.cluster import address
         from study.data.dataset import Dataset
+        from study.evaluation.accuracy_check import Advice, check_accuracy
         from study.evaluation.schedule import Evaluation
         from study.evaluation.workers import local_workers
         from study.models import hardware
-        from study.models.folder import load_model, read_card, unseen_part
-        from study.models.foreign import Preprocessing, foreign_model
+        from study.models.folder import folder_of, read_card
+        from study.models.foreign import Description
         from study.models.outputs import check_evaluation_output
+        from study.models.subject import open_subject
         from study.results.console import say
         from study.results.evaluation_files import score, show_evaluation, write_evaluation
         from study.results.plan import describe_architecture
 
     check_evaluation_output(output)
     hardware.keep_freed_memory()
-    card = read_card(folder) if folder else {}
-    recorded = card.get("settings", {})
-    data, settings = _settings(arguments, recorded)
+    # Weights inside a model folder come with its classes, its preprocessing and what it saw.
+    home = folder or folder_of(arguments.weights)
+    card = read_card(home) if home else {"settings": {"data": {}}}
+    recorded = card["settings"] if folder else {}
+    data = _data_settings(arguments, card["settings"]["data"])
+    settings = _threat(arguments, recorded.get("evaluate", {}))
     seed = recorded.get("seed", 0) if arguments.seed is None else arguments.seed
-    dataset = Dataset(data, only_to_test=data.source != recorded.get("data", {}).get("source"))
-    if folder:
-        model = load_model(folder)
-        dataset.carve_as_before(card.get("carved_test_split") or [])
-    else:
-        preprocessing = Preprocessing(arguments.image_size, arguments.mean, arguments.std)
-        model = foreign_model(arguments.model, arguments.weights, dataset, preprocessing)
-    sample = dataset.split("test", model.image_size, model.classes, settings.limit, seed)
-    split = unseen_part(sample, folder) if folder else sample
+    dataset = Dataset(data, only_to_test=data.source != card["settings"]["data"].get("source"))
+    given = Description(
+        "" if folder else arguments.model,
+        *attrgetter("weights", "weights_key", "classes", "image_size", "mean", "std")(arguments),
+    )
+    subject = open_subject(home, given, dataset, settings.limit, seed)
+    model, indent = subject.model, "\n" + " " * 12
     mean, std = ([round(v, 4) for v in t.flatten().tolist()] for t in (model.mean, model.std))
-    say(f"Model       {describe_architecture(model.architecture)}, mean {mean}, std {std}")
-    say(f"Data        {data.source}: {len(split):,} test images")
-    if seen := len(sample) - len(split):
-        say(f"            {seen:,} more are left out: the model was trained or validated on them.")
-    if dataset.carving and dataset.source.folder:
-        total = len(dataset.source.splits["train"])
-        say(f"            It has no test split, so they are a held-out part of its {total:,}.")
+    described = f"{describe_architecture(model.architecture)}, mean {mean}, std {std}"
+    say(f"Model       {indent.join([described, *subject.model_notes])}")
+    say(f"Data        {data.source}: {indent.join(subject.data_notes)}")
 
+    evaluation = Evaluation(model, subject.split, settings, seed, output)
+    if not subject.is_as_trained:
+        advice = Advice(_ORDER, _OTHER_DATA if folder else _OTHER_PREPROCESSING)
+        check_accuracy(model, subject.split, model.classes, advice)
     workers = partial(local_workers, count=arguments.workers)
     if address():
         from study.pipeline.attack_workers import cluster_workers
 
         workers = partial(cluster_workers, count=arguments.workers, say=say)
-    evaluation = Evaluation(model, split, settings, seed, output)
     result = score(evaluation, workers, model.classes, arguments.model, card.get("data"))
     write_evaluation(output, evaluation, result, model.classes)
     show_evaluation(result)

@@ -1,31 +1,212 @@
-"""Refuses a model that the attacks could not see truly."""
+"""Refuses a model whose robust accuracy the attacks would overstate."""
+
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from study.data.splits import Split
 from study.errors import InputError, cause
 from study.models.hardware import to_images
 from study.models.modules import frozen_copy
 
+REPEATS = 8
+LONGEST_STEP = 8
+"""In 255ths: long enough to cross the steps of any rounding of the pixels."""
+TOLERANCE = 0.05
+"""The share of a change in the logits that the gradient may fail to explain."""
+MOST_SEGMENTS = 128
+FLAT_SLOPE = 1e-3
+"""As a share of the slope that it takes to get from one image's logits to another's."""
+
+_NOT_LOGITS = (
+    "The model returns {}, not logits. These flatten the gradient, so the attacks would "
+    "overstate its robustness. Return the last layer's output, with nothing applied to it."
+)
+_NO_GRADIENT = (
+    "{}, so the attacks would overstate the model's robustness. Remove any no_grad, detach, "
+    "rounding or saturating function between the pixels and the logits. To keep rounding to "
+    "1/255, let the gradient through it: x + (rounded - x).detach()."
+)
+
 
 @torch.no_grad()
 def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.ndarray, bool]:
-    """Its logits on the sample's first two images, and whether they are random."""
+    """Its logits on the sample's first two images, and whether they are random (never)."""
     model = frozen_copy(model).cpu().float()
-    images = to_images(sample[:2], torch.device("cpu"))
+    images = to_images(sample, torch.device("cpu"))
+    with torch.random.fork_rng(devices=[]):
+        probe = respond(model, images[:2])
+        _check_shape(probe, len(images[:2]), split)
+        # Large images cost more, and each tells more.
+        images = images[:: 1 if images[0].numel() <= 3 * 64 * 64 else 2]
+        generator = torch.Generator().manual_seed(0)
+        starts = images[torch.arange(max(8, len(images))) % len(images)]
+        steps = torch.randint(-LONGEST_STEP, LONGEST_STEP + 1, starts.shape, generator=generator)
+        ends = (starts + steps / 255).clamp(0, 1)
+        logits = torch.stack([model(starts), model(ends)]).double()
+        if not (probe.isfinite().all() and logits.isfinite().all()):
+            raise InputError(
+                "The model's logits are NaN or infinite on clean images. If it takes the "
+                "logarithm of a softmax, return the softmax's input instead."
+            )
+        noise = _rounding_noise(logits)
+        _check_repeatable(model, starts, logits[0], noise)
+        if (logits - logits[0, 0]).abs().max() > noise:  # Or else it is constant, and so robust.
+            _check_logits(model, starts, logits.flatten(0, 1))
+            _check_gradient(model, starts, ends, logits, noise)
+            _check_not_flat(model, starts, logits[0], noise)
+    return probe.numpy(), False
+
+
+def respond(model: nn.Module, images: Tensor) -> Any:
     try:
-        logits = model(images)
-    except (RuntimeError, AssertionError) as error:
+        return model(images)
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
         raise InputError(
             f"The model cannot take images of C×H×W = {tuple(images.shape[1:])} ({cause(error)})."
         ) from None
-    if logits.ndim != 2 or logits.shape[1] < max(2, split.labels.max() + 1):
+
+
+def _check_shape(logits: Any, count: int, split: Split) -> None:
+    if not (isinstance(logits, Tensor) and logits.is_floating_point()):
+        raise InputError(_NOT_LOGITS.format("labels or one-hot answers"))
+    if logits.ndim != 2 or len(logits) != count or logits.shape[1] < max(2, split.labels.max() + 1):
         raise InputError(
             f"The model returns {tuple(logits.shape[1:])} logits an image, but needs one for "
             f"each class, two at least, and the labels go up to {split.labels.max()}."
         )
-    if not logits.isfinite().all():
-        raise InputError("The model's logits are NaN or infinite on clean images.")
-    return logits.numpy(), not torch.allclose(logits, model(images))
+
+
+def _rounding_noise(logits: Tensor) -> float:
+    """How far rounding alone may move a logit, in the precision that they were computed in."""
+    for dtype in (torch.bfloat16, torch.float16):
+        if torch.equal(logits.to(dtype).double(), logits):
+            return 4 * torch.finfo(dtype).eps * _size(logits)
+    return 1e-5 * _size(logits)
+
+
+def _size(logits: Tensor) -> float:
+    """Not counting a class that is switched off by a huge negative logit."""
+    return max(logits.amax(-1).abs().max().item(), logits.abs().median().item())
+
+
+def _check_repeatable(model: nn.Module, images: Tensor, logits: Tensor, noise: float) -> None:
+    first = model(images[:1])
+    again = [(model(images[:1]), first) for _ in range(REPEATS)] + [(model(images), logits)]
+    if any((now - before).abs().max() > noise for now, before in again):
+        raise InputError(
+            "The model's output is random: the same image gave other logits when asked again. "
+            "The attacks assume that it is not, and would overstate its robustness. Turn off any "
+            "noise, dropout or augmentation in evaluation mode."
+        )
+    if (first - logits[:1]).abs().max() > 100 * noise:
+        raise InputError(
+            "The model's logits for an image depend on the other images in its batch, so it has "
+            "no one robust accuracy. Normalise with fixed statistics, not the batch's."
+        )
+
+
+def _check_logits(model: nn.Module, images: Tensor, logits: Tensor) -> None:
+    varying = logits[:, logits.amax(0) > logits.amin(0)]
+    low, high = varying.min().item(), varying.max().item()
+    if logits.min() >= 0 and _stays_in_range(model, images, max(1, logits.sum(1).max().item())):
+        sums = logits.sum(1)
+        if torch.equal(logits, logits.round()) and high == 1:
+            raise InputError(_NOT_LOGITS.format("one-hot answers"))
+        if sums.max() - sums.min() <= 1e-5 * sums.max():
+            raise InputError(_NOT_LOGITS.format("probabilities, as from a softmax"))
+        if high <= 1 and high - low > 0.5:
+            raise InputError(_NOT_LOGITS.format("probabilities, as from a sigmoid"))
+    # Dead units can give many images the very same logits, and those count once.
+    distinct = varying.unique(dim=0)
+    if len(distinct) >= 8 and (distinct <= low + 1e-6 * (high - low)).double().mean() > 0.25:
+        raise InputError(_NOT_LOGITS.format("clipped scores, as from a tanh, ReLU or clamp"))
+
+
+def _stays_in_range(model: nn.Module, images: Tensor, high: float) -> bool:
+    """Logits that happen to look like probabilities stop doing so far outside the images' range."""
+    with suppress(RuntimeError, AssertionError, ValueError):  # It may insist on that range.
+        logits = model(torch.cat([100 * images[:2], -100 * images[:2]]))
+        return not ((logits < 0) | (logits > 1.001 * high)).any()
+    return True
+
+
+def _check_gradient(
+    model: nn.Module, starts: Tensor, ends: Tensor, logits: Tensor, noise: float
+) -> None:
+    """A true gradient, integrated along a line, gives the change in the logits between its ends.
+
+    That holds across ReLUs' kinks too, so the integral is refined until it agrees or settles.
+    """
+    # A random mix of the logits for each image. Adding a number to all of them changes nothing.
+    mix = torch.randn(logits[0].shape, generator=torch.Generator().manual_seed(1))
+    mix = mix - mix.mean(1, keepdim=True)
+    mix = mix / mix.norm(dim=1, keepdim=True)
+    change = ((logits[1] - logits[0]) * mix).sum(1)
+    allowed = TOLERANCE * change.norm() + noise * len(change) ** 0.5
+    mean_slope, segments = torch.zeros_like(change), 1
+    while True:
+        # The middles of twice as many segments lie between the points that were taken before.
+        slopes = [
+            (
+                _gradient(model, starts.lerp(ends, (n + 0.5) / segments), mix)
+                * (ends - starts).flatten(1)
+            ).sum(1)
+            for n in range(segments)
+        ]
+        before = mean_slope
+        mean_slope = (before * (segments - 1) + torch.stack(slopes).sum(0)) / (2 * segments - 1)
+        missing, moved = (mean_slope - change).norm(), (mean_slope - before).norm()
+        if missing <= allowed:
+            return
+        if not mean_slope.any():
+            raise InputError(_NO_GRADIENT.format("No gradient reaches the pixels"))
+        if segments >= MOST_SEGMENTS or (segments >= 16 and moved < missing / 10):
+            share = min(1, missing / change.norm())
+            raise InputError(
+                _NO_GRADIENT.format(
+                    f"The gradient misses {share:.0%} of how the logits change with the pixels"
+                )
+            )
+        segments *= 2
+
+
+def _check_not_flat(model: nn.Module, images: Tensor, logits: Tensor, noise: float) -> None:
+    """Where a function saturates, its gradient is true but leads nowhere."""
+    top = logits.topk(2).indices
+    margins = torch.zeros(logits.shape).scatter(1, top, torch.tensor([1.0, -1]).expand(top.shape))
+    centred = logits - logits.mean(1, keepdim=True)
+    rise, run = ((x - x.mean(0)).flatten(1).norm(dim=1).mean() for x in (centred, images))
+    if rise <= noise or not run:
+        return
+    slopes = _gradient(model, images, margins).norm(dim=1)
+    flat = (slopes < FLAT_SLOPE * rise / run).double().mean()
+    # A model that has collapsed to one answer may well be flat.
+    if flat == 1 or (flat > 1 / 8 and len(top[:, 0].unique()) > 1):
+        raise InputError(_NO_GRADIENT.format(f"The gradient vanishes on {flat:.0%} of the images"))
+
+
+@torch.enable_grad()
+def _gradient(model: nn.Module, images: Tensor, mix: Tensor) -> Tensor:
+    """Of each image's logits, weighted by `mix`. Four at a time, which bounds the memory."""
+    gradients = []
+    for part, weights in zip(images.split(4), mix.split(4), strict=True):
+        points = part.clone().requires_grad_()
+        try:
+            total = (model(points) * weights).sum() + 0 * points.sum()
+            gradients += torch.autograd.grad(total, points)
+        except RuntimeError as error:
+            why = f"The model has no gradient ({cause(error)})"
+            raise InputError(_NO_GRADIENT.format(why)) from None
+    gradient = torch.cat(gradients).flatten(1).double()
+    if not gradient.isfinite().all():
+        raise InputError(
+            "The model's gradient is NaN or infinite, so the attacks would overstate its "
+            "robustness. Look for a root, a power or a logarithm of zero, and add a little to it."
+        )
+    return gradient

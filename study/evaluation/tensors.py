@@ -1,23 +1,36 @@
 """Evaluation from Python, for any module and tensors."""
 
-from collections.abc import Sequence
+import pickle
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from study.data.splits import Split
 from study.errors import InputError
+from study.evaluation.accuracy_check import Advice, check_accuracy
+from study.evaluation.checks import respond
 from study.evaluation.schedule import Evaluation
 from study.evaluation.summary import summarise
 from study.evaluation.workers import local_workers
 from study.models.classifier import Classifier
+from study.models.hardware import to_images
+from study.models.modules import frozen_copy
 from study.settings.sections.evaluate import EvaluateSettings
 from study.settings.validation import validate_section
 
+_ADVICE = Advice(
+    order="Number the labels as the model numbers its logits.",
+    other_causes="The model must normalise inside, get images of the size and channel order that "
+    "it was trained on, and return its logits alone or first.",
+)
 
+
+@torch.inference_mode(False)
 def evaluate_model(
     model: nn.Module,
     images: Tensor,
@@ -35,6 +48,7 @@ def evaluate_model(
     """Attack a copy of `model`, and return what `evaluation.json` would hold.
 
     `images` is N×C×H×W, as floats in [0, 1] or as bytes, and the model normalises inside.
+    It returns logits: alone, first in a tuple, or under the name `logits`.
     With `progress_dir`, a call that was killed resumes. Bad input raises `ValueError`.
     """
     settings = validate_section(
@@ -48,18 +62,74 @@ def evaluate_model(
         },
     )
     split = _as_split(torch.as_tensor(images).detach().cpu(), torch.as_tensor(labels).cpu())
-    if isinstance(model, Classifier) and (channels := images.shape[1]) != 3:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be an nn.Module, not a {type(model).__name__}.")
+    sample = to_images(split.pixels[np.arange(1)], torch.device("cpu"))
+    if isinstance(model, Classifier) and (channels := sample.shape[1]) != 3:
         # Grey images would broadcast, and deny the attack two thirds of its freedom.
         raise InputError(f"The model takes N×3×H×W images, but these have {channels} channels.")
-    evaluation = Evaluation(
-        model, split, settings, seed, Path(progress_dir) if progress_dir else None
-    )
-    evaluation.run(partial(local_workers, count=workers))
     names = getattr(model, "classes", None)
-    named = isinstance(names, list) and len(names) == evaluation.classes
-    return summarise(
-        evaluation, names if named and names else list(map(str, range(evaluation.classes)))
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        model = frozen_copy(model).cpu().float()
+        model = model if _returns_only_logits(model, sample) else _Logits(model)
+        folder = Path(progress_dir) if progress_dir else None
+        evaluation = Evaluation(model, split, settings, seed, folder)
+        if not (isinstance(names, list) and len(names) == evaluation.classes):
+            names = list(map(str, range(evaluation.classes)))
+        check_accuracy(model, split, names, _ADVICE)
+        evaluation.run(partial(local_workers, count=workers if _can_be_sent(model) else 1))
+    return summarise(evaluation, names)
+
+
+class _Logits(nn.Module):
+    """Takes the logits out of a tuple, a dict or an object."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = _logits_in(self.model(images))
+        return logits[None] if logits.ndim == len(images) == 1 else logits  # After `squeeze()`.
+
+
+def _logits_in(output: Any) -> Tensor:
+    if isinstance(output, Tensor):
+        return output
+    is_mapping = isinstance(output, Mapping)
+    named = output.get("logits") if is_mapping else getattr(output, "logits", None)
+    if isinstance(named, Tensor):
+        return named
+    is_sequence = isinstance(output, tuple | list)
+    parts = (
+        output
+        if is_sequence
+        else (output if is_mapping else getattr(output, "__dict__", {})).values()
     )
+    matrices = [part for part in parts if isinstance(part, Tensor) and part.ndim == 2]
+    if len(matrices) == 1 or (matrices and is_sequence):
+        return matrices[0]  # If it is another, `check_accuracy` refuses it.
+    raise InputError(
+        f"Cannot tell which part of the model's {type(output).__name__} is its logits. Return "
+        "them alone, first in a tuple, or under the name `logits`."
+    )
+
+
+@torch.no_grad()
+def _returns_only_logits(model: nn.Module, sample: Tensor) -> bool:
+    output = respond(model, sample)
+    return isinstance(output, Tensor) and output.ndim != 1
+
+
+def _can_be_sent(model: nn.Module) -> bool:
+    """Workers on several GPUs get the model as a pickle, which TorchScript and locks refuse."""
+    if torch.cuda.device_count() < 2:
+        return True
+    try:
+        pickle.dumps(model)
+    except Exception:  # Each thing that cannot be pickled fails in its own way.
+        return False
+    return True
 
 
 def _as_split(images: Tensor, labels: Tensor) -> Split:

@@ -1,7 +1,7 @@
 """Fits a pretrained network to the images and classes at hand."""
 
 import copy
-import logging
+import zlib
 
 import torch
 import torch.nn.functional as F
@@ -56,8 +56,7 @@ def choose_architecture(settings: ModelSettings, net: Net, usual_size: int) -> A
 
 def reshape(net: Net, architecture: Architecture) -> None:
     """Change the network, in place, to the architecture's sizes."""
-    logging.getLogger("timm").setLevel(logging.ERROR)
-    size = (architecture.image_size,) * 2
+    size = (architecture.network_size,) * 2
     if architecture.patch_size:
         kernel, patch = net.patch_embed.proj.weight.detach(), architecture.patch_size
         net.set_input_size(img_size=size, patch_size=(patch, patch))
@@ -81,6 +80,24 @@ def adapt(backbone: Net, architecture: Architecture, classes: list[str], seed: i
     return Classifier(net, architecture, classes, list(mean), list(std)).eval()
 
 
+@torch.no_grad()
+def take_rows(model: Classifier, parent: Classifier, seed: int) -> None:
+    """Take over the parent's normalisation, and its head's row for each class of the same name."""
+    model.mean.copy_(parent.mean)
+    model.std.copy_(parent.std)
+    head, old, rows = model.head, parent.head, {c: row for row, c in enumerate(parent.classes)}
+    for row, name in enumerate(model.classes):
+        if name in rows:
+            head.weight[row] = old.weight[rows[name]]
+        else:
+            # Seeded by name: by position, it would be where one of the parent's rows started.
+            generator = torch.Generator().manual_seed(zlib.crc32(ascii(name).encode(), seed))
+            bound = head.in_features**-0.5
+            head.weight[row].uniform_(-bound, bound, generator=generator)
+        if head.bias is not None:
+            head.bias[row] = old.bias[rows[name]] if name in rows else old.bias.mean()
+
+
 def checkpoint_activations(model: Classifier) -> None:
     net: Net = model.net
     try:
@@ -100,9 +117,10 @@ def check_runs(model: Classifier) -> tuple[torch.Tensor, torch.Tensor]:
     try:
         return images, model(images)
     except (RuntimeError, AssertionError, ValueError) as error:
+        side = model.architecture.network_size
         own_size = model.net.pretrained_cfg["input_size"][-1]  # type: ignore[index]
         raise InputError(
-            f"model.image_size: {name} cannot take {size}×{size} RGB images ({cause(error)}). "
+            f"model.image_size: {name} cannot take {side}×{side} RGB images ({cause(error)}). "
             f"Its own size is {own_size}."
         ) from None
 

@@ -3,17 +3,18 @@
 import hashlib
 import shutil
 from dataclasses import asdict
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
 
-from study.data.splits import Split, Splits
+from study.data.seen import Seen
+from study.data.splits import Splits
 from study.errors import InputError, cause
-from study.files import read_versioned, replacing, write_bytes, write_json
+from study.files import read_versioned, write_bytes, write_json
 from study.models import backbones
 from study.models.adaptation import reshape
 from study.models.classifier import Architecture, Classifier
@@ -30,9 +31,11 @@ from study.models.outputs import (
 from study.models.outputs import EXAMPLES as EXAMPLES
 from study.models.outputs import IMAGE_TABLE as IMAGE_TABLE
 from study.models.outputs import RESULT as RESULT
+from study.models.weights import read_file
 from study.settings.schema import Settings, nest
+from study.settings.stored import as_they_ran
 
-FORMAT = 1
+FORMAT = 2
 
 
 def weights_hash(model: nn.Module, without: nn.Module | None = None) -> str:
@@ -54,21 +57,23 @@ def save_model(
     weights = {name: t.cpu().contiguous().clone() for name, t in model.net.state_dict().items()}
     content, incoming = safetensors.torch.save(weights), folder / INCOMING
     write_bytes(incoming / WEIGHTS, content)
-    with replacing(incoming / SEEN) as file:
-        np.save(file, np.concatenate([s.digests for s in (data.train, data.val, data.extra) if s]))
+    Seen.of(data).write(incoming / SEEN)
     if not (folder / WEIGHTS).exists() or (folder / WEIGHTS).read_bytes() != content:
         for path in filter(is_ours, (folder / name for name in EVALUATION_FILES)):
             path.unlink()  # It describes the weights that are being replaced.
+    # So that these settings, trained again on their own, face the same threat.
+    pinned = {"model.input_size": model.image_size} if model.architecture.resized_to else {}
     card = {
         "format": FORMAT,
         "architecture": asdict(model.architecture),
         "preprocessing": {
             "resize": settings.data.resize,
+            "bit_depth": data.bit_depth,
             "mean": model.mean.flatten().tolist(),
             "std": model.std.flatten().tolist(),
         },
         "classes": model.classes,
-        "settings": nest(settings.flat()),
+        "settings": nest(settings.flat() | pinned),
         "data": data.facts(),
         "carved_test_split": data.carving,
         "weights_file_sha256": hashlib.sha256(content).hexdigest(),
@@ -98,40 +103,56 @@ def model_file(folder: Path, name: str) -> Path:
 
 
 def read_card(folder: Path) -> dict[str, Any]:
+    """`model.json`, with what an earlier format lacks filled in as the model ran."""
     if not (card := read_versioned(model_file(folder, CARD), FORMAT)):
         hint = f" Did you mean {folder / 'best'}?" if (folder / "best" / CARD).exists() else ""
         why = f"it has no {CARD}" if folder.exists() else "it does not exist"
         raise InputError(f"{folder} is not a model folder: {why}.{hint}")
-    return card
-
-
-def unseen_part(split: Split, folder: Path) -> Split:
-    """The images that the saved model was neither trained nor picked on."""
     try:
-        seen = np.isin(split.digests, np.load(model_file(folder, SEEN)))
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {folder / SEEN} ({cause(error)}).") from None
-    if seen.all():
-        raise InputError(
-            f"{folder} was trained or validated on every one of these test images, such as "
-            f"{split.names[0]}. Give --data images that it has not seen."
-        )
-    return split.select(np.flatnonzero(~seen))
+        Architecture(**card["architecture"])
+        itemgetter("resize", "mean", "std")(card["preprocessing"])
+        return card | {
+            "classes": list(card["classes"]),
+            "preprocessing": {"bit_depth": 16} | card["preprocessing"],
+            "settings": nest(as_they_ran(card["settings"])),
+        }
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder / CARD} is incomplete ({cause(error)}).") from None
+
+
+def folder_of(weights: str | Path) -> Path | None:
+    """The model folder that this path is, or whose weights it names."""
+    path = Path(weights)
+    if path.is_dir():
+        return path
+    for file in (path, path.resolve()):
+        if file.name == WEIGHTS and is_ours(file.with_name(CARD)) and is_ours(file):
+            return file.parent
+    return None
+
+
+def read_seen(folder: Path, descendants: tuple[Path, ...] = ()) -> Seen:
+    """The images that the saved model and its parents were trained or validated on."""
+    card, lineage = read_card(folder), (*descendants, folder.resolve())
+    size, resize = card["architecture"]["image_size"], card["preprocessing"]["resize"]
+    seen = Seen.read(model_file(folder, SEEN), size, resize)
+    # Format 1 recorded only the model's own images.
+    start = card["format"] == 1 and card["settings"]["model"].get("weights")
+    if start and (parent := folder_of(start)) and parent.resolve() not in lineage:
+        return seen | read_seen(parent, lineage)
+    return seen
 
 
 def load_model(model_dir: str | Path) -> Classifier:
     """The saved model: float32, in evaluation mode, from N×3×H×W in [0, 1] to logits."""
     folder = Path(model_dir)
-    card = read_card(folder)
-    try:
-        architecture, classes = Architecture(**card["architecture"]), card["classes"]
-        mean, std = card["preprocessing"]["mean"], card["preprocessing"]["std"]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / CARD} is incomplete ({cause(error)}).") from None
+    card, weights = read_card(folder), read_file(model_file(folder, WEIGHTS))
+    architecture, classes = Architecture(**card["architecture"]), card["classes"]
     net = backbones.create(architecture.name)
     with torch.random.fork_rng(devices=[]):
+        backbones.take_windows(net, weights, architecture.network_size)
         reshape(net, architecture)
         net.reset_classifier(len(classes))
-    weights = backbones.read_weights(model_file(folder, WEIGHTS))
     backbones.load_exactly(net, weights, f"{folder / WEIGHTS} does not fit {folder / CARD}")
+    mean, std = itemgetter("mean", "std")(card["preprocessing"])
     return Classifier(net, architecture, classes, mean, std).eval()

@@ -20,9 +20,11 @@ def classify(model_dir: str | Path, files: str | Path | Iterable[str | Path]) ->
     The images are decoded and resized exactly as in training.
     """
     paths = [str(files)] if isinstance(files, str | Path) else list(map(str, files))
-    device, resize = best_device(), read_card(Path(model_dir))["preprocessing"]["resize"]
+    device, reading = best_device(), read_card(Path(model_dir))["preprocessing"]
     model, rows = load_model(model_dir).to(device), list[tuple[str, str, float]]()
-    images = LazyImages(np.array(paths, object), model.image_size, resize)
+    images = LazyImages(
+        np.array(paths, object), model.image_size, reading["resize"], bit_depth=reading["bit_depth"]
+    )
     size = attack_batch_size(model.image_size, device)
     for start in range(0, len(paths), size):
         indices = np.arange(start, min(start + size, len(paths)))

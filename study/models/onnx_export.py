@@ -46,8 +46,12 @@ def export_onnx(model_dir: str | Path, path: str | Path) -> float:
     except torch.onnx.OnnxExporterError as error:
         raise StudyError(f"torch cannot export {model_dir} ({cause(error)}).") from None
     assert program
-    resize = read_card(Path(model_dir))["preprocessing"]["resize"]
-    program.model.metadata_props.update(classes=json.dumps(model.classes), resize=resize)
+    reading = read_card(Path(model_dir))["preprocessing"]
+    program.model.metadata_props.update(
+        classes=json.dumps(model.classes),
+        resize=reading["resize"],
+        bit_depth=str(reading["bit_depth"]),
+    )
     content = program.model_proto.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

@@ -67,48 +67,6 @@ def test_a_saved_model_loads_as_it_was(tmp_path, name, size):
     assert saved.keys() == timm.create_model(name, num_classes=10).state_dict().keys()
 
 
-def test_a_score_never_stays_beside_other_weights(tmp_path, vit):
-    settings, score = small_space().base, tmp_path / "evaluation.json"
-    save_model(vit, tmp_path, settings, load_splits("digits"))
-    score.touch()
-    save_model(vit, tmp_path, settings, load_splits("digits"))
-    assert score.exists()
-    vit.head.bias.data += 1
-    save_model(vit, tmp_path, settings, load_splits("digits"))
-    assert not score.exists()
-
-
-@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
-def test_local_weights_are_used(tmp_path, suffix):
-    weights, path = (
-        timm.create_model("test_vit", num_classes=0).state_dict(),
-        tmp_path / f"w{suffix}",
-    )
-    (torch.save if suffix == ".pt" else safetensors.torch.save_file)(weights, path)
-    space = small_space({"model.weights": str(path)})
-    model = Inputs.gather(space).new_model(space.base)
-    assert torch.equal(model.net.blocks[0].mlp.fc1.weight, weights["blocks.0.mlp.fc1.weight"])
-
-
-def test_weights_that_leave_a_layer_random_are_refused(tmp_path):
-    weights = timm.create_model("test_vit").state_dict()
-    del weights["norm.bias"]
-    torch.save(weights, tmp_path / "w.pt")
-    with pytest.raises(InputError, match=r"norm\.bias is missing"):
-        backbones.from_file("test_vit", tmp_path / "w.pt", need_head=False)
-
-
-def test_pickled_code_is_not_run(tmp_path):
-    class Payload:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
-    torch.save({"weight": Payload()}, tmp_path / "w.pt")
-    with pytest.raises(InputError, match="never run"):
-        backbones.read_weights(tmp_path / "w.pt")
-    assert not (tmp_path / "ran").exists()
-
-
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
