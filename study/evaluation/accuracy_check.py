@@ -37,13 +37,18 @@ def check_accuracy(model: nn.Module, split: Split, names: Sequence[str], advice:
     if (logits == logits[0]).all():
         return  # No order or preprocessing could matter, and the result says that it collapsed.
     answers = logits.argmax(1)
-    for description, order, gain in _other_orders(answers, labels, names):
-        if _is_far_better(answers == order, answers == labels, gain):
+
+    def compare(description: str, other_labels: np.ndarray, least_gain: float) -> None:
+        other, own = answers == other_labels, answers == labels
+        if _is_far_better(other, own, least_gain):
             raise InputError(
                 "The classes seem to be in another order than the model's logits. On "
-                f"{len(rows):,} images its clean accuracy is {(answers == labels).mean():.1%}, but "
-                f"{(answers == order).mean():.1%} {description}. {advice.order}"
+                f"{len(rows):,} images its clean accuracy is {own.mean():.1%}, but "
+                f"{other.mean():.1%} with {description}. {advice.order}"
             )
+
+    for description, order in _usual_orders(names):
+        compare(description, order[labels], USUAL_ORDER_GAIN)
     accuracy, chance = class_mean(answers == labels, labels), _chance(answers, labels, len(names))
     if _is_near_chance(accuracy, chance, labels):
         raise InputError(
@@ -52,6 +57,8 @@ def check_accuracy(model: nn.Module, split: Split, names: Sequence[str], advice:
             f"classes' order, the preprocessing and the images' shape. {advice.order} "
             f"{advice.other_causes}"
         )
+    if len(np.unique(labels)) > 1:
+        compare(*_learnt_order(answers, labels, names), OTHER_ORDER_GAIN)
 
 
 def _balanced_sample(labels: np.ndarray) -> np.ndarray:
@@ -71,28 +78,28 @@ def _logits(model: nn.Module, split: Split, rows: np.ndarray) -> np.ndarray:
     return torch.cat([model(to_images(batch, device)).float().cpu() for batch in batches]).numpy()
 
 
-def _other_orders(
-    answers: np.ndarray, labels: np.ndarray, names: Sequence[str]
-) -> Iterator[tuple[str, np.ndarray, float]]:
-    """Each order's description, each image's logit under it, and the gain that would prove it."""
+def _usual_orders(names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each order's description, and each class's logit under it."""
     orders = {
-        "with them in numeric order": sorted(names, key=_natural),
-        "with them sorted as text": sorted(names),
-        "with them sorted without regard to case": sorted(names, key=str.casefold),
-        "with them in reverse": names[::-1],
+        "in numeric order": sorted(names, key=_natural),
+        "sorted as text": sorted(names),
+        "sorted without regard to case": sorted(names, key=str.casefold),
     }
     for description, order in orders.items():
         logit = {name: place for place, name in enumerate(order)}
-        places = np.array([logit[name] for name in names])
-        yield f"{description} ({some(order, 12)})", places[labels], USUAL_ORDER_GAIN
-    if len(np.unique(labels)) > 1:
-        # Any order fits the images that it is learnt on, so each half is scored by the other's.
-        half = np.argsort(np.argsort(labels, kind="stable")) % 2 == 0
-        first, second = (_best_order(answers[h], labels[h], len(names)) for h in (half, ~half))
-        moved = _best_order(answers, labels, len(names))
-        swaps = (f"{names[c]} as logit {moved[c]}" for c in np.unique(labels) if moved[c] != c)
-        learnt = np.where(half, second[labels], first[labels])
-        yield f"with {some(swaps, 12)}", learnt, OTHER_ORDER_GAIN
+        yield f"them {description} ({some(order, 12)})", np.array([logit[name] for name in names])
+
+
+def _learnt_order(
+    answers: np.ndarray, labels: np.ndarray, names: Sequence[str]
+) -> tuple[str, np.ndarray]:
+    """The description of the order that fits best, and each image's logit under it."""
+    best = _best_order(answers, labels, len(names))
+    moves = (f"{names[c]} as logit {best[c]}" for c in np.unique(labels) if best[c] != c)
+    # Some order always fits the images that it is learnt on, so each half gets the other's.
+    half = np.argsort(np.argsort(labels, kind="stable")) % 2 == 0
+    first, second = (_best_order(answers[rows], labels[rows], len(names)) for rows in (half, ~half))
+    return some(moves, 12), np.where(half, second[labels], first[labels])
 
 
 def _natural(name: str) -> list[str | int]:

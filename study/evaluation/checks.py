@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from study.data.splits import Split
@@ -13,11 +14,11 @@ from study.models.hardware import to_images
 from study.models.modules import frozen_copy
 
 REPEATS = 8
-LONGEST_STEP = 8
-"""In 255ths: long enough to cross the steps of any rounding of the pixels."""
+STEPS = 1 / 255, 8 / 255
+"""Whole pixel values, so that a step crosses any rounding of the pixels."""
 TOLERANCE = 0.05
 """The share of a change in the logits that the gradient may fail to explain."""
-MOST_SEGMENTS = 128
+MOST_SEGMENTS = 64
 FLAT_SLOPE = 1e-3
 """As a share of the slope that it takes to get from one image's logits to another's."""
 
@@ -42,22 +43,21 @@ def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.
         _check_shape(probe, len(images[:2]), split)
         # Large images cost more, and each tells more.
         images = images[:: 1 if images[0].numel() <= 3 * 64 * 64 else 2]
-        generator = torch.Generator().manual_seed(0)
-        starts = images[torch.arange(max(8, len(images))) % len(images)]
-        steps = torch.randint(-LONGEST_STEP, LONGEST_STEP + 1, starts.shape, generator=generator)
-        ends = (starts + steps / 255).clamp(0, 1)
-        logits = torch.stack([model(starts), model(ends)]).double()
+        images = images[torch.arange(max(8, len(images))) % len(images)]
+        torch.default_generator.manual_seed(0)
+        nearby = _moved(images, torch.randint(-8, 9, images.shape) / 255)
+        logits = torch.stack([model(images), model(nearby)]).double()
         if not (probe.isfinite().all() and logits.isfinite().all()):
             raise InputError(
                 "The model's logits are NaN or infinite on clean images. If it takes the "
                 "logarithm of a softmax, return the softmax's input instead."
             )
         noise = _rounding_noise(logits)
-        _check_repeatable(model, starts, logits[0], noise)
+        _check_repeatable(model, images, logits[0], noise)
         if (logits - logits[0, 0]).abs().max() > noise:  # Or else it is constant, and so robust.
-            _check_logits(model, starts, logits.flatten(0, 1))
-            _check_gradient(model, starts, ends, logits, noise)
-            _check_not_flat(model, starts, logits[0], noise)
+            _check_logits(model, images, logits.flatten(0, 1))
+            _check_gradient(model, nearby, logits[1], noise)
+            _check_not_flat(model, images, logits[0], noise)
     return probe.numpy(), False
 
 
@@ -136,44 +136,49 @@ def _stays_in_range(model: nn.Module, images: Tensor, high: float) -> bool:
     return True
 
 
-def _check_gradient(
-    model: nn.Module, starts: Tensor, ends: Tensor, logits: Tensor, noise: float
-) -> None:
+def _check_gradient(model: nn.Module, images: Tensor, logits: Tensor, noise: float) -> None:
+    """The short step is quick to check. The long one outweighs low precision inside the model."""
+    for step in STEPS:
+        ends = _moved(images, step * torch.randn_like(images).sign())
+        share = _unexplained_share(model, images, ends, model(ends) - logits, noise)
+        if share <= TOLERANCE:
+            return
+    why = f"The gradient misses {min(1, share):.0%} of how the logits change with the pixels"
+    raise InputError(_NO_GRADIENT.format(why))
+
+
+def _unexplained_share(
+    model: nn.Module, starts: Tensor, ends: Tensor, changes: Tensor, noise: float
+) -> float:
     """A true gradient, integrated along a line, gives the change in the logits between its ends.
 
     That holds across ReLUs' kinks too, so the integral is refined until it agrees or settles.
     """
     # A random mix of the logits for each image. Adding a number to all of them changes nothing.
-    mix = torch.randn(logits[0].shape, generator=torch.Generator().manual_seed(1))
-    mix = mix - mix.mean(1, keepdim=True)
-    mix = mix / mix.norm(dim=1, keepdim=True)
-    change = ((logits[1] - logits[0]) * mix).sum(1)
-    allowed = TOLERANCE * change.norm() + noise * len(change) ** 0.5
-    mean_slope, segments = torch.zeros_like(change), 1
+    mix = torch.randn(changes.shape)
+    mix = F.normalize(mix - mix.mean(1, keepdim=True))
+    change, direction = (changes * mix).sum(1), (ends - starts).flatten(1)
+    slopes: list[Tensor] = []
+    integral, segments = torch.zeros_like(change), 1
     while True:
         # The middles of twice as many segments lie between the points that were taken before.
-        slopes = [
-            (
-                _gradient(model, starts.lerp(ends, (n + 0.5) / segments), mix)
-                * (ends - starts).flatten(1)
-            ).sum(1)
-            for n in range(segments)
-        ]
-        before = mean_slope
-        mean_slope = (before * (segments - 1) + torch.stack(slopes).sum(0)) / (2 * segments - 1)
-        missing, moved = (mean_slope - change).norm(), (mean_slope - before).norm()
-        if missing <= allowed:
-            return
-        if not mean_slope.any():
+        points = (starts.lerp(ends, (number + 0.5) / segments) for number in range(segments))
+        slopes += [(_gradient(model, each, mix) * direction).sum(1) for each in points]
+        before, integral = integral, torch.stack(slopes).mean(0)
+        missing = (integral - change).norm().item() - noise * len(change) ** 0.5
+        if missing <= 0:
+            return 0
+        if not integral.any():
             raise InputError(_NO_GRADIENT.format("No gradient reaches the pixels"))
-        if segments >= MOST_SEGMENTS or (segments >= 16 and moved < missing / 10):
-            share = min(1, missing / change.norm())
-            raise InputError(
-                _NO_GRADIENT.format(
-                    f"The gradient misses {share:.0%} of how the logits change with the pixels"
-                )
-            )
+        share = (missing / change.norm()).item()
+        has_settled = segments >= 8 and (integral - before).norm() < missing / 10
+        if share <= TOLERANCE or has_settled or segments >= MOST_SEGMENTS:
+            return share
         segments *= 2
+
+
+def _moved(images: Tensor, steps: Tensor) -> Tensor:
+    return (images + steps).clamp(0, 1)
 
 
 def _check_not_flat(model: nn.Module, images: Tensor, logits: Tensor, noise: float) -> None:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from study.errors import InputError, cause
-from study.models.backbones import Net, is_vit
+from study.models.backbones import Net, is_vit, set_size
 from study.models.classifier import Architecture, Classifier
 from study.settings.sections.model import ModelSettings
 from study.settings.values import untiled
@@ -65,7 +65,7 @@ def reshape(net: Net, architecture: Architecture) -> None:
         net.patch_embed.proj.weight = nn.Parameter(summed)
         net.blocks = net.blocks[: architecture.depth]
     elif hasattr(net, "set_input_size") and size != tuple(net.pretrained_cfg["input_size"][1:]):
-        net.set_input_size(img_size=size)
+        set_size(net, architecture.network_size)
 
 
 def adapt(backbone: Net, architecture: Architecture, classes: list[str], seed: int) -> Classifier:

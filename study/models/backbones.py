@@ -3,6 +3,7 @@
 import inspect
 import logging
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from functools import partial
@@ -125,7 +126,7 @@ def _take_geometry(net: Net, weights: Tensors, image_size: int | None) -> None:
     elif isinstance(net, SwinTransformer):
         take_windows(net, weights, image_size)
     elif image_size and hasattr(net, "set_input_size") and _misfits(net, weights):
-        _set_size(net, image_size)
+        set_size(net, image_size)
 
 
 def _take_patches(net: Net, weights: Tensors) -> None:
@@ -154,13 +155,14 @@ def take_windows(net: Net, weights: Tensors, image_size: int | None) -> None:
         squares = [(window, window) for window in windows]
         for size in filter(None, (image_size, smallest)):
             # One window is cut down for each stage as needed, and every timm release takes one.
-            _set_size(net, size, window_size=squares[0] if max(squares) == squares[0] else squares)
+            set_size(net, size, window_size=squares[0] if max(squares) == squares[0] else squares)
             if not _misfits(net, weights):
                 return
 
 
-def _set_size(net: Net, size: int, **options: Any) -> None:
-    net.set_input_size(img_size=(size, size), **options)
+def set_size(net: Net, size: int, **options: Any) -> None:
+    with warnings.catch_warnings(action="ignore"):  # Of timm's own use of torch.
+        net.set_input_size(img_size=(size, size), **options)
     net.pretrained_cfg = net.pretrained_cfg | {"input_size": (3, size, size)}
 
 

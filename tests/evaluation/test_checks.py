@@ -64,6 +64,7 @@ FAULTS = {
     "rounding with a leak": (lambda n, x: n(rounded(x) + 1e-3 * x), "misses"),
     "a detached branch": (lambda n, x: n(x) + 0.3 * n(x.flip(2)).detach(), "misses"),
     "a rounded channel": (lambda n, x: n(torch.cat([x[:, :2], rounded(x[:, 2:])], 1)), "misses"),
+    "a coarse branch": (lambda n, x: n(x) + n((x * 4).round().flip(2) / 4), "misses"),
     "a reversed gradient": (lambda n, x: n(2 * x.detach() - x), "misses"),
     "a root of zero": (lambda n, x: n(x + (x - x).sqrt()), "NaN"),
     "noise": (lambda n, x: n(x + 0.001 * torch.randn_like(x)), "random"),
