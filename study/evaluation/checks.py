@@ -46,18 +46,23 @@ def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.
         images = images[torch.arange(max(8, len(images))) % len(images)]
         torch.default_generator.manual_seed(0)
         nearby = _moved(images, torch.randint(-8, 9, images.shape) / 255)
-        logits = torch.stack([model(images), model(nearby)]).double()
+        clean, moved = model(images).double(), model(nearby).double()
+        logits = torch.cat([clean, moved])
         if not (probe.isfinite().all() and logits.isfinite().all()):
             raise InputError(
                 "The model's logits are NaN or infinite on clean images. If it takes the "
                 "logarithm of a softmax, return the softmax's input instead."
             )
         noise = _rounding_noise(logits)
-        _check_repeatable(model, images, logits[0], noise)
-        if (logits - logits[0, 0]).abs().max() > noise:  # Or else it is constant, and so robust.
-            _check_logits(model, images, logits.flatten(0, 1))
-            _check_gradient(model, nearby, logits[1], noise)
-            _check_not_flat(model, images, logits[0], noise)
+        _check_repeatable(model, images, clean, noise)
+        if _varies(logits, noise):
+            _check_logits(model, images, logits)
+            _check_gradient(model, nearby, moved, noise)
+            _check_not_flat(model, images, clean, noise)
+        else:  # It is constant, and so truly robust, unless it only saturates on these images.
+            others = torch.cat([1 - images, torch.rand_like(images).round()])
+            if _varies(logits := torch.cat([logits, model(others)]), noise):
+                _check_logits(model, images, logits)
     return probe.numpy(), False
 
 
@@ -83,16 +88,17 @@ def _check_shape(logits: Any, count: int, split: Split) -> None:
 
 
 def _rounding_noise(logits: Tensor) -> float:
-    """How far rounding alone may move a logit, in the precision that they were computed in."""
+    """How far rounding alone may move one of these logits, in the precision that they have."""
+    # A class that is switched off by a huge negative number does not count.
+    size = logits.abs().where(logits != logits[0], logits.amax(1, keepdim=True).abs()).max().item()
     for dtype in (torch.bfloat16, torch.float16):
         if torch.equal(logits.to(dtype).double(), logits):
-            return 4 * torch.finfo(dtype).eps * _size(logits)
-    return 1e-5 * _size(logits)
+            return 4 * torch.finfo(dtype).eps * size
+    return 1e-5 * size
 
 
-def _size(logits: Tensor) -> float:
-    """Not counting a class that is switched off by a huge negative logit."""
-    return max(logits.amax(-1).abs().max().item(), logits.abs().median().item())
+def _varies(logits: Tensor, noise: float) -> bool:
+    return bool((logits - logits[0]).abs().max() > noise)
 
 
 def _check_repeatable(model: nn.Module, images: Tensor, logits: Tensor, noise: float) -> None:

@@ -1,12 +1,10 @@
 import json
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import study
 from tests.helpers import (
@@ -30,6 +28,7 @@ def imports_of(*arguments, cwd):
     return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("name", ["run", "train", "evaluate"])
 def test_help_needs_neither_torch_nor_ray(tmp_path, name):
     text, modules = imports_of(f"study.{name}", "--help", cwd=tmp_path)
@@ -37,6 +36,7 @@ def test_help_needs_neither_torch_nor_ray(tmp_path, name):
     assert not modules & {"torch", "ray"}
 
 
+@pytest.mark.integration
 def test_a_report_needs_no_torch(tmp_path):
     made_up_study(tmp_path, 3)
     text, modules = imports_of("study.report", tmp_path, cwd=tmp_path)
@@ -68,12 +68,14 @@ def test_bad_input_exits_with_2(tmp_path, arguments, words):
     assert words in done.stderr and not done.stdout
 
 
+@pytest.mark.integration
 def test_weights_that_cannot_be_had_stop_the_study(tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     done = command("run", "--space", "trh_gamma", cwd=tmp_path, env=offline, status=2)
     assert "cannot get the pretrained weights" in done.stderr and "model.weights" in done.stderr
 
 
+@pytest.mark.integration
 class TestTrainThenEvaluate:
     @pytest.fixture(scope="class")
     @classmethod
@@ -108,46 +110,3 @@ class TestTrainThenEvaluate:
         assert result["robust_interval"][0] < result["robust"] <= result["robust_interval"][1]
         assert np.mean([row["robust"] == "True" for row in table]) == result["robust"]
         assert table[0]["label"] == "'=dark"
-
-    def test_someone_elses_model_gets_the_same_score(self, cwd, tmp_path):
-        options = ("--data", cwd / "images", "--epsilon", 0.13, "--preset", "apgd")
-        weights = ("--weights", cwd / "model/model.safetensors")
-        done = command("evaluate", "test_vit", *weights, *options, cwd=tmp_path)
-        command("evaluate", cwd / "model", *options, "--output", "own", cwd=tmp_path)
-        theirs, ours = (
-            read_json(tmp_path / name / "evaluation.json") for name in ("evaluation", "own")
-        )
-        assert theirs | {"extra_training_images": 0} == ours and ours["robust"] < ours["clean"]
-        assert "AutoAttack" not in done.stdout + json.dumps(ours)
-        assert Image.open(tmp_path / "own/examples.png").width > 128
-
-    @pytest.mark.parametrize(
-        ("model", "words"),
-        [
-            (("model",), "not trained on: '0'"),
-            (
-                ("test_vit", "--weights", "model/model.safetensors"),
-                "has 3 classes, but digits has 10",
-            ),
-            (("test_resnet", "--weights", "model/model.safetensors"), "do not fit"),
-        ],
-    )
-    def test_models_that_do_not_fit(self, cwd, model, words):
-        options = ("--data", "digits", "--epsilon", 0.1)
-        assert words in command("evaluate", *model, *options, cwd=cwd, status=2).stderr
-
-    def test_a_changed_copy_of_the_data_is_tested_on_the_same_images(self, cwd, tmp_path):
-        images = shutil.copytree(cwd / "images", tmp_path / "images")
-        shutil.copy(images / "mid/0.png", images / "mid/00.png")
-        options = ("--data", images, "--preset", "apgd", "--output", tmp_path)
-        command("evaluate", cwd / "model", *options, cwd=tmp_path)
-        tested = [row["image"].lstrip("'") for row in read_csv(tmp_path / "images.csv")]
-        assert tested == read_json(cwd / "model/model.json")["carved_test_split"]
-
-    def test_images_that_it_was_trained_on_are_never_tested(self, cwd, tmp_path):
-        everything = shutil.copytree(cwd / "images", tmp_path / "test")
-        options = ("--data", everything, "--preset", "apgd", "--output", tmp_path)
-        done = command("evaluate", cwd / "model", *options, cwd=tmp_path)
-        tested = [row["image"].lstrip("'") for row in read_csv(tmp_path / "images.csv")]
-        assert tested == read_json(cwd / "model/model.json")["carved_test_split"]
-        assert f"{180 - len(tested)} more are left out" in done.stdout

@@ -80,6 +80,11 @@ def test_a_model_that_would_mislead_the_attacks_is_refused(fault):
         check(Around(relu_net(), rule))
 
 
+def test_one_hot_answers_are_refused_on_a_single_image():
+    with pytest.raises(InputError, match="one-hot"):
+        check(Around(relu_net(), FAULTS["one-hot"][0]), count=1)
+
+
 SOUND = {
     "log-probabilities": lambda n, x: (20 * n(x)).log_softmax(1),
     "huge logits": lambda n, x: 1e5 * n(x),

@@ -1,0 +1,135 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+
+import study
+from study import evaluate as evaluate_command
+from study.errors import InputError
+from study.models.folder import save_model
+from tests.helpers import read_csv, read_json, small_trainer, write_images
+
+CLASSES = {"2": 60, "10": 60, "7": 60}
+
+
+def trained(folder, source, epochs):
+    changes = {"data.source": str(source), "train.epochs": epochs, "evaluate.epsilon": 0.02}
+    trainer = small_trainer(changes)
+    while not trainer.finished:
+        trainer.advance()
+    save_model(trainer.model, folder, trainer.settings, trainer.data)
+    return trainer.model
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A model folder with its images, new images, and its weights in numeric order of classes."""
+    home = tmp_path_factory.mktemp("home")
+    model = trained(home / "model", write_images(home / "images", CLASSES), 10)
+    write_images(home / "new", dict.fromkeys(CLASSES, 10))
+    weights = model.net.state_dict()
+    numeric = {name: weights[name][[1, 2, 0]] for name in ("head.weight", "head.bias")}
+    torch.save(weights | numeric, home / "numeric.pth")
+    (home / "classes.txt").write_text("2\n7\n10\n")
+    return home
+
+
+@pytest.fixture
+def evaluate(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(home)
+
+    def evaluate(line, *more):
+        options = ["--epsilon", "0.02", "--preset", "apgd", "--workers", "1", "--output", tmp_path]
+        evaluate_command.main([*line.split(), *map(str, [*more, *options])])
+        return read_json(tmp_path / "evaluation.json")
+
+    return evaluate
+
+
+def scored(folder):
+    return [row["image"] for row in read_csv(folder / "images.csv")]
+
+
+def test_another_order_of_classes_is_refused_until_it_is_given(evaluate, tmp_path):
+    line = "test_vit --weights numeric.pth --data new"
+    with pytest.raises(InputError, match=r"numeric order \(2, 7, 10\).*--classes"):
+        evaluate(line)
+    assert not list(tmp_path.iterdir())
+    theirs, ours = evaluate(line, "--classes", "classes.txt"), evaluate("model --data new")
+    assert (theirs["images"], theirs["by_class"]) == (30, ours["by_class"]) and ours["clean"] > 0.9
+
+
+def test_fewer_folders_than_logits(evaluate, home, tmp_path):
+    shutil.copytree(home / "new/10", tmp_path / "few/10")
+    line = f"test_vit --weights numeric.pth --data {tmp_path / 'few'}"
+    with pytest.raises(InputError, match=r"has 3 classes.*--classes"):
+        evaluate(line)
+    assert evaluate(line, "--classes", "classes.txt")["by_class"]["10"]["clean"] > 0.8
+
+
+def test_wrong_preprocessing_is_refused(evaluate):
+    with pytest.raises(InputError, match=r"near chance.*--mean"):
+        evaluate("test_vit --weights numeric.pth --data new --classes classes.txt --mean 9 9 9")
+
+
+def test_a_poor_model_folder_is_refused_only_on_other_data(evaluate, home, tmp_path):
+    trainer = small_trainer({"data.source": str(home / "images")})
+    trainer.model.head.bias.data[0] = 50
+    save_model(trainer.model, tmp_path / "poor", trainer.settings, trainer.data)
+    assert evaluate(f"{tmp_path}/poor")["collapsed"]
+    with pytest.raises(InputError, match="near chance"):
+        evaluate(f"{tmp_path}/poor --data new")
+
+
+@pytest.mark.parametrize("model", ["model", "test_vit --weights model/model.safetensors"])
+@pytest.mark.parametrize("name", ["moved", "test"])
+def test_images_that_it_saw_are_never_scored(evaluate, home, tmp_path, model, name):
+    images = shutil.copytree(home / "images", tmp_path / name)
+    evaluate(model, "--data", images)
+    assert scored(tmp_path) == read_json(home / "model/model.json")["carved_test_split"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("model --data digits", "not trained on: '0'"),
+        ("test_resnet --weights model/model.safetensors --data new", "do not fit"),
+        ("model --weights-key ema", "goes with --weights"),
+        ("model --set train.epochs=2", "data.KEY"),
+    ],
+)
+def test_what_does_not_fit(evaluate, line, words):
+    with pytest.raises(InputError, match=words):
+        evaluate(line)
+
+
+def test_a_users_file_stops_it_before_any_work(evaluate, tmp_path):
+    (tmp_path / "images.csv").write_text("image,label\n")
+    with pytest.raises(InputError, match="did not write"):
+        evaluate("model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["image,label\n"]
+
+
+def test_a_vit_with_no_position_table_takes_the_images_size(evaluate, tmp_path):
+    net = timm.create_model("vit_small_patch16_dinov3", num_classes=3, patch_size=4, depth=1)
+    torch.save(net.state_dict(), tmp_path / "w.pth")
+    result = evaluate(f"vit_small_patch16_dinov3 --weights {tmp_path}/w.pth --data new --limit 3")
+    assert result["image_shape"] == [3, 8, 8]
+
+
+def test_files_are_read_at_the_bit_depth_that_the_model_records(evaluate, home, tmp_path):
+    model = shutil.copytree(home / "model", tmp_path / "model")
+    card = read_json(model / "model.json")
+    card["preprocessing"]["bit_depth"] = 12
+    (model / "model.json").write_text(json.dumps(card))
+    # Only the darker classes, whose values alone would suggest fewer bits.
+    for path in [*home.glob("new/2/*"), *home.glob("new/10/*")]:
+        deep = tmp_path / "deep" / path.parent.name / path.name
+        deep.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.asarray(Image.open(path).convert("L")).astype(np.uint16) * 16).save(deep)
+    assert set(study.classify(model, tmp_path.glob("deep/10/*"))["label"]) == {"10"}
+    assert evaluate(f"{model} --data {tmp_path}/deep")["clean"] > 0.9
