@@ -11,10 +11,11 @@ from study.command import finish, output_folder
 from study.errors import InputError
 from study.imports import heavy_imports
 from study.settings.reader import check_source
+from study.settings.schema import DECLARED
 from study.settings.sections.data import DataSettings
 from study.settings.sections.evaluate import EvaluateSettings, Norm, Preset
 from study.settings.validation import check_known, validate_as, validate_section
-from study.settings.values import AnyCase, Count, Number, Positive, Seed, check_radius
+from study.settings.values import AnyCase, Count, Number, Positive, Seed, absolute, check_radius
 
 _ORDER = "Pass --classes FILE, with the class of each logit on a line."
 _OTHER_DATA = "Check too that these images are of the kind that the model was trained on."
@@ -103,6 +104,10 @@ def _data_settings(arguments: argparse.Namespace, recorded: dict[str, Any]) -> D
             raise InputError(f"--set {key}: expected data.KEY=VALUE. Other settings have options.")
         check_known(key)
         given[key.removeprefix("data.")] = value
+    if arguments.data and recorded.get("source") not in (arguments.data, absolute(arguments.data)):
+        # An earlier release's way of reading files is kept only for the model's own data.
+        older = {key.removeprefix("data."): each.older for key, each in DECLARED.items()}
+        recorded = {key: value for key, value in recorded.items() if value != older.get(key, ...)}
     values = recorded | {key: value for key, value in given.items() if value}
     if "source" not in values:
         raise InputError("--data is needed for a model that has no folder, such as --data digits.")
@@ -169,12 +174,11 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     data = _data_settings(arguments, card["settings"]["data"])
     settings = _threat(arguments, recorded.get("evaluate", {}))
     seed = recorded.get("seed", 0) if arguments.seed is None else arguments.seed
-    dataset = Dataset(data, only_to_test=data.source != card["settings"]["data"].get("source"))
     given = Description(
         "" if folder else arguments.model,
         *attrgetter("weights", "weights_key", "classes", "image_size", "mean", "std")(arguments),
     )
-    subject = open_subject(home, given, dataset, settings.limit, seed)
+    subject = open_subject(home, given, Dataset(data), settings.limit, seed)
     model, indent = subject.model, "\n" + " " * 12
     mean, std = ([round(v, 4) for v in t.flatten().tolist()] for t in (model.mean, model.std))
     described = f"{describe_architecture(model.architecture)}, mean {mean}, std {std}"

@@ -11,9 +11,19 @@ import study
 from study import evaluate as evaluate_command
 from study.errors import InputError
 from study.models.folder import save_model
-from tests.helpers import read_csv, read_json, small_trainer, write_images
+from tests.helpers import ROOT, read_csv, read_json, small_trainer
 
-CLASSES = {"2": 60, "10": 60, "7": 60}
+
+def write_images(folder, count):
+    """Dim grey noise, with a lighter row whose place gives the class."""
+    random = np.random.default_rng(count)
+    for row, name in enumerate(("2", "10", "7")):
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            pixels = random.integers(0, 50, (8, 8), np.uint8)
+            pixels[row::4] += 70
+            Image.fromarray(pixels).save(folder / name / f"{number}.png")
+    return folder
 
 
 def trained(folder, source, epochs):
@@ -29,8 +39,8 @@ def trained(folder, source, epochs):
 def home(tmp_path_factory):
     """A model folder with its images, new images, and its weights in numeric order of classes."""
     home = tmp_path_factory.mktemp("home")
-    model = trained(home / "model", write_images(home / "images", CLASSES), 10)
-    write_images(home / "new", dict.fromkeys(CLASSES, 10))
+    model = trained(home / "model", write_images(home / "images", 60), 10)
+    write_images(home / "new", 10)
     weights = model.net.state_dict()
     numeric = {name: weights[name][[1, 2, 0]] for name in ("head.weight", "head.bias")}
     torch.save(weights | numeric, home / "numeric.pth")
@@ -126,10 +136,21 @@ def test_files_are_read_at_the_bit_depth_that_the_model_records(evaluate, home, 
     card = read_json(model / "model.json")
     card["preprocessing"]["bit_depth"] = 12
     (model / "model.json").write_text(json.dumps(card))
-    # Only the darker classes, whose values alone would suggest fewer bits.
-    for path in [*home.glob("new/2/*"), *home.glob("new/10/*")]:
+    for path in home.glob("new/*/*"):  # Their values alone would suggest 11 bits at most.
         deep = tmp_path / "deep" / path.parent.name / path.name
         deep.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.asarray(Image.open(path).convert("L")).astype(np.uint16) * 16).save(deep)
-    assert set(study.classify(model, tmp_path.glob("deep/10/*"))["label"]) == {"10"}
-    assert evaluate(f"{model} --data {tmp_path}/deep")["clean"] > 0.9
+        Image.fromarray(np.asarray(Image.open(path)).astype(np.uint16) * 16 + 4).save(deep)
+    files = tmp_path / "deep/7/0.png", home / "new/7/0.png"
+    first, second = study.classify(model, files)["probability"]
+    assert first == pytest.approx(second, abs=1e-6)
+    deep, plain = (evaluate(f"{model} --data {data}") for data in (tmp_path / "deep", "new"))
+    assert deep["data_sha256"] == plain["data_sha256"]
+
+
+def test_a_model_folder_of_format_1_gets_its_figure_again(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/format_1/model", tmp_path / "old")
+    before = read_json(folder / "evaluation.json")
+    evaluate_command.main([str(folder), "--limit", "10", "--workers", "1"])
+    after = read_json(folder / "evaluation.json")
+    for field in ("clean", "robust", "weights_sha256", "data_sha256"):
+        assert after[field] == before[field]
