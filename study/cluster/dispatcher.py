@@ -80,6 +80,12 @@ class Dispatcher:
             await self.lose(name, self.closed)
         await self._notify()
 
+    async def shut_down(self) -> None:
+        """Also ends busy workers, and frees resources that Ray would hold until the job ends."""
+        await self.close(Failure("study", "The pool has shut down."))
+        for name in list(self.placements):
+            await self.remove(name, "shut down")
+
     # What workers call.
 
     async def join(

@@ -33,9 +33,11 @@ def open_pool(
     """Start or join Ray. Each worker calls `setup` once, and its tasks find that as `shared`."""
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        # In a caller's Ray, which lives on, a group that is cut short would keep its resources.
+        seconds_to_stop = 60 if ray.is_initialized() else 1
         stack.enter_context(connected())
         pool = Pool(await_layout(search, min(most_groups, MOST_GROUPS), say), setup, scratch, say)
-        stack.callback(pool.close)
+        stack.callback(pool.close, seconds_to_stop)
         try:
             yield pool
         except RayError as error:
@@ -62,15 +64,15 @@ class Pool(Client):
         """How many tasks can run at once, or 1 while the cluster has no room."""
         return max(1, self._fit)
 
-    def close(self) -> None:
+    def close(self, seconds: float) -> None:
+        """Groups that are still starting get `seconds` to stop, and end with the supervisor."""
         self._closing.set()
         # Ray ends the whole process if a thread is inside it when the driver disconnects.
         self._follower.join(10)
         with suppress(RayError):
-            ray.get(self.dispatcher.close.remote(Failure("study", "It has stopped.")), timeout=5)
-        # Idle groups stop at once. Busy and unplaced ones end with the supervisor.
+            ray.get(self.dispatcher.shut_down.remote(), timeout=5)
         if self._runs:
-            ray.wait(self._runs, num_returns=len(self._runs), timeout=2)
+            ray.wait(self._runs, num_returns=len(self._runs), timeout=seconds)
         ray.kill(self._supervisor)
         ray.kill(self.dispatcher)
 

@@ -28,7 +28,8 @@ def shared_ray():
 
     with connected():
         yield
-        assert ray.is_initialized()
+        cores = ray.cluster_resources()["CPU"]
+        wait_until(lambda: ray.available_resources().get("CPU") == cores, 30)
 
 
 def process_id(worker):
@@ -75,6 +76,8 @@ class TestTwoGroups:
         assert pool.submit(process_id).result(300) != before
 
     def test_tasks_do_not_wait_for_ever_when_the_supervisor_dies(self, pool):
+        for name in "de":  # Both groups are up.
+            pool.submit(process_id, name).result(300)
         (supervisor,) = ray_actors("Supervisor", psutil.Process())
         supervisor.kill()
         with pytest.raises(StudyError, match="Ray failed"):
