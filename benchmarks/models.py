@@ -4,7 +4,8 @@ from pathlib import Path
 
 from benchmarks.measure import overrides, python
 from study.data.dataset import Dataset
-from study.models.folder import load_model, read_card
+from study.data.scored import images_to_score
+from study.models.folder import load_model, read_card, read_seen
 from study.models.hardware import best_device, to_device, to_images
 from study.settings.sections.data import DataSettings
 
@@ -53,6 +54,7 @@ def with_test_images(folder: Path, limit: int, seed: int) -> tuple:
     """The model, the images and labels that `study.evaluate` would pick, and the radius."""
     model, recorded, device = load_model(folder), read_card(folder)["settings"], best_device()
     dataset = Dataset(DataSettings(**recorded["data"]))
-    split = dataset.split("test", model.image_size, model.classes, limit, seed)
+    known = read_seen(folder), read_card(folder)["carved_test_split"]
+    split, _ = images_to_score(dataset, model.image_size, model.classes, limit, seed, *known)
     images, labels = to_images(split.pixels, device), to_device(split.labels, device)
     return model.to(device), images, labels, recorded["evaluate"]["epsilon"]

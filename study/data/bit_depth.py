@@ -18,8 +18,8 @@ class TooFewBits(InputError):
     def __str__(self) -> str:
         path, depth, needed = self.args
         return (
-            f"{path} has {needed}-bit values, but data.bit_depth is {depth}. Raise that, or save the "
-            "file with 8 bits."
+            f"{path} has {needed}-bit values, but data.bit_depth is {depth}. Raise that, or save "
+            "the file with 8 bits."
         )
 
 

@@ -39,21 +39,7 @@ def open_source(settings: DataSettings) -> Source:
 class Dataset:
     """Nothing is decoded until images are asked for."""
 
-    carving: list[str] | None = None
-
-    def carve_as_before(self, names: list[str]) -> None:
-        self.carving = names
-
-    def split(
-        self, name: str, size: int, classes: Sequence[str], limit: int | None, seed: int
-    ) -> Split:
-        from study.data.scored import _choose
-
-        listing = _choose(self, None, self.carving or [])[0]
-        listing = listing.select(stratified(listing.classes, limit, seed))
-        return self.at_one_bit_depth(lambda: self.read(listing, size, classes))
-
-    def __init__(self, settings: DataSettings, only_to_test: bool = False) -> None:
+    def __init__(self, settings: DataSettings) -> None:
         self.settings = settings
         self.source = open_source(settings)
         self._first = next(iter(self.source.splits.values()))

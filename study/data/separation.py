@@ -62,7 +62,8 @@ class Separation:
             if not len(kept):
                 raise InputError(
                     f"Every image of the {name} split is a copy of {original}, such as "
-                    f"{copies[0]}. Remove the copies, or set data.copies: exact if they are distinct."
+                    f"{copies[0]}. Remove the copies, or set data.copies: exact if they are "
+                    "distinct images."
                 )
             self.duplicates.setdefault(name, []).extend(copies)
             self.rows[name] = kept

@@ -21,6 +21,8 @@ UNEVEN = 3
 def describe_architecture(architecture: Architecture) -> str:
     size = architecture.image_size
     text = f"{architecture.name} at {size}×{size}"
+    if inner := architecture.resized_to:
+        text += f", which it resizes to {inner}×{inner}"
     if architecture.tokens:
         text += (
             f", patch {architecture.patch_size} ({architecture.tokens} patch tokens), "
@@ -37,13 +39,15 @@ def show_plan(space: Space, inputs: Inputs) -> None:
     for model in space.models():
         weights = model.weights or ("pretrained" if model.pretrained else "random weights")
         say(f"Model       {describe_architecture(inputs.architecture(model))}, {weights}")
+    for note in inputs.weights_notes:
+        say(f"            {note}")
     radii = "; ".join(dict.fromkeys(map(_training_radii, space.variants.values())))
     sizes = " or ".join(f"3×{size}×{size}" for size in sorted(inputs.splits))
     say(
         f"Threat      {NORMS[base.evaluate.norm]}, scored at ε = {radius(base.evaluate.epsilon)}, "
         f"trained at {radii}"
     )
-    say(f"            ε applies to the {sizes} RGB values from 0 to 1, after any resizing.")
+    say(f"            ε applies to the {sizes} RGB values, from 0 to 1, that a model is given.")
 
 
 def _training_radii(space: Space) -> str:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,14 @@ from study.data.dataset import Dataset
 from study.data.scan import digests_of
 from study.data.sketches import sketches_of, thumbnail, thumbnails_of
 from study.errors import InputError
+from study.results.plan import show_plan
 from study.settings.schema import nest
 from study.settings.sections.data import DataSettings
 from study.settings.stored import as_they_ran
+from study.training.inputs import Inputs
 from tests.data.pictures import EDITS, photo, save, saved_again, scan, seeds_of, write_photos
 from tests.helpers import load_splits as load
+from tests.helpers import small_space
 from tests.stored.write_format_1 import write_scans
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
@@ -135,3 +139,13 @@ def test_a_stored_study_keeps_its_images_but_is_not_tested_on_near_copies(tmp_pa
     used = {name.replace("_dark", "") for name in (*data.train.names, *data.val.names)}
     leaks = [name for name in data.carving if name.replace("_dark", "") in used]
     assert leaks and not set(leaks) & set(data.test.names)
+
+
+def test_the_plan_says_what_was_found(tmp_path, capsys):
+    write_scans(tmp_path)
+    shutil.copy(tmp_path / "0/9.png", tmp_path / "1/copy.png")
+    space = small_space({"data.source": str(tmp_path), "model.image_size": 12})
+    show_plan(space, Inputs.gather(space))
+    printed = " ".join(capsys.readouterr().out.split())
+    for words in ("15 masks", "Bit depth 12", "16 images are copies", "1/copy.png (1)", "3×12×12"):
+        assert words in printed
