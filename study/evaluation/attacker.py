@@ -13,12 +13,12 @@ from study.evaluation.autoattack import FAST, run_attack
 from study.evaluation.views import float32_view, rounding_view
 from study.models.hardware import to_device, to_images, true_float32
 from study.models.modules import frozen_copy
-from study.robust.fast_attack import QUICK, THOROUGH, FastAttack
+from study.robust.fast_attack import FastAttack
 from study.robust.threat import Ball
 
 EXAMPLES = 8
 FAST_AGAIN = "fast, for longer"
-FAST_PLANS = {FAST: QUICK, FAST_AGAIN: THOROUGH}
+FAST_RUNS = (FAST, FAST_AGAIN)
 # Square keeps any query that lowers its loss, so on a view it also selects rounding noise, and
 # gets about half as far. It runs in float32 where these shares of the margin, or less, were left.
 LEFT_BY_FAST, LEFT_BY_SQUARE = 0.25, 0.5
@@ -99,7 +99,7 @@ class Attacker:
 
         view = None if attack.on_float32 else self.view
         measures = None
-        if attack.name in FAST_PLANS:
+        if attack.name in FAST_RUNS:
             found, doubted, measures = self._run_fast(attack, view, images, labels)
         else:
             found, doubted = self._run_library(attack, view, images, labels, batch.shares)
@@ -126,7 +126,7 @@ class Attacker:
             *(self.exact if view is None else view, self.exact, images, labels),
             *(attack.ball, attack.seed, attack.batch_size),
         )
-        fast.run(FAST_PLANS[attack.name])
+        fast.run(for_longer=attack.name == FAST_AGAIN)
         measures = torch.stack([fast.shares, fast.search_gains]).cpu().numpy()
         return fast.points, fast.shares == 0, measures
 

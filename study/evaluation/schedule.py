@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from study.data.splits import Split
-from study.evaluation.attacker import FAST_AGAIN, FAST_PLANS, Attack, Batch, BatchResult, Status
+from study.evaluation.attacker import FAST_AGAIN, FAST_RUNS, Attack, Batch, BatchResult, Status
 from study.evaluation.autoattack import FAST, PRESETS, passes
 from study.evaluation.checks import check_model
 from study.evaluation.escalation import in_doubt
@@ -145,7 +145,7 @@ class Evaluation:
         size = self.settings.batch_size or self._usual_batch_size(workers.device)
         for attack, indices in jobs:
             attack = attack and replace(attack, batch_size=size)
-            images = size * (FAST_BATCHES if attack and attack.name in FAST_PLANS else 1)
+            images = size * (FAST_BATCHES if attack and attack.name in FAST_RUNS else 1)
             count = math.ceil(len(indices) / (images * workers.group_size))
             if len(jobs) == 1:
                 # Equal batches, as many for each worker, so that all finish together.

@@ -6,7 +6,7 @@ every random number depends on one image alone, so the batch does not change the
 """
 
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from study.robust.margin_attack import TARGETS, VALIDATION, Descent, descend
 from study.robust.random_search import Search, search
 from study.robust.threat import Ball
 
-# The validation attack, giving up later.
-SCAN = replace(VALIDATION, pace=(0.2, 0.5, 0.65, 0.75, 0.8, 0.85))
 # With more classes than `TARGETS`, noise finds unlikely ones whose logits move easily.
 NOISE_QUERIES, SENSITIVE_TARGETS = 12, 5
 ANY = torch.inf
@@ -32,6 +30,8 @@ class Restarts:
     classes: int
     repeats: int
     descent: Descent
+    closest_below: float = ANY
+    """Only for images whose closest class has a share below this."""
 
 
 @dataclass(frozen=True)
@@ -44,20 +44,36 @@ class Probe:
     """Start as Square does, not from the best point so far."""
 
 
-Plan = tuple[Restarts | Probe, ...]
+Round = Restarts | Probe
 
 _UNTIL_STUCK = (-ANY,) * 4 + (1.0,)
-QUICK: Plan = (
-    Restarts(ANY, 1, 1, Descent(8, ())),
-    Restarts(0.35, 4, 1, Descent(10, _UNTIL_STUCK)),
+# Under L2, a ViT's worst points put most of their length into one patch. The margin falls slowly
+# until that patch takes over, and long steps without momentum get there soonest.
+_LEAPING = Descent(12, (0.15, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9), 0, first_step=20)
+_STRIDING = Descent(16, (-ANY,) * 7 + (0.5, 0.6, 0.7, 0.8, 0.9), 0, first_step=6)
+# Under L∞ the first look at each class is the validation attack, giving up later.
+_SCANS = {"linf": Descent(VALIDATION.steps, (0.2, 0.5, 0.65, 0.75, 0.8, 0.85)), "l2": _LEAPING}
+# One whole descent for every image, so that the search starts where gradients are stuck.
+_FIRST_ROUND = Restarts(ANY, 1, 1, Descent(8, ()))
+_WIDE_ROUNDS: dict[str, tuple[Round, ...]] = {
+    "linf": (
+        Restarts(0.35, 4, 1, Descent(10, _UNTIL_STUCK)),
+        Restarts(0.6, 9, 1, Descent(10, _UNTIL_STUCK), closest_below=0.1),
+    ),
+    "l2": (
+        Restarts(0.65, 9, 1, _STRIDING, closest_below=0.35),
+        Restarts(0.7, 9, 1, _STRIDING, closest_below=0.2),
+        Restarts(0.5, 9, 1, _STRIDING, closest_below=0.1),
+    ),
+}
+_NARROW_ROUNDS: tuple[Round, ...] = (
     Restarts(0.2, 3, 2, Descent(12, _UNTIL_STUCK, momentum=0.75)),
     Restarts(0.1, 3, 3, Descent(25, _UNTIL_STUCK)),
     Restarts(0.03, 2, 3, Descent(60, _UNTIL_STUCK, momentum=0.75)),
     Probe(ANY, Search(192, 16, widest=0.35)),
 )
 _SMOOTHED = Descent(40, (), momentum=0.8, jitter=0.6)
-THOROUGH: Plan = (
-    *QUICK,
+_LONG_ROUNDS: tuple[Round, ...] = (
     Restarts(ANY, 3, 1, _SMOOTHED),
     Probe(ANY, Search(1000, 100, widest=0.35)),
     Restarts(0.5, 4, 2, _SMOOTHED),
@@ -93,11 +109,12 @@ class FastAttack:
         """The share that searching removed from the best points that gradients had found."""
 
     @torch.no_grad()
-    def run(self, plan: Plan) -> None:
-        rivals = self._first_rivals()
+    def run(self, for_longer: bool = False) -> None:
+        rivals, scan = self._first_rivals(), _SCANS[self.ball.norm]
         for group in (rivals[:, :1], rivals[:, 1:]):
-            self._descend(self.all.repeat(group.shape[1]), group.T.flatten(), SCAN, None)
-        for number, stage in enumerate(plan, 1):
+            self._descend(self.all.repeat(group.shape[1]), group.T.flatten(), scan, None)
+        rounds = (_FIRST_ROUND, *_WIDE_ROUNDS[self.ball.norm], *_NARROW_ROUNDS)
+        for number, stage in enumerate(rounds + (_LONG_ROUNDS if for_longer else ()), 1):
             if isinstance(stage, Restarts):
                 self._restart(stage, number)
             else:
@@ -122,7 +139,8 @@ class FastAttack:
     def _restart(self, stage: Restarts, number: int) -> None:
         count = min(stage.classes, self.gaps.shape[1] - 1)
         shares, classes = self.by_class.topk(count, largest=False)
-        attempts, rows = (shares < stage.below).T.repeat(stage.repeats, 1).nonzero().T
+        chosen = (shares < stage.below) & (shares[:, :1] < stage.closest_below)
+        attempts, rows = chosen.T.repeat(stage.repeats, 1).nonzero().T
         self._descend(rows, classes[rows, attempts % count], stage.descent, (number, attempts))
 
     def _descend(

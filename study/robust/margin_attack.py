@@ -15,7 +15,7 @@ from torch import Tensor
 from study.robust.attacks import Model
 from study.robust.threat import Ball
 
-TARGETS, FIRST_STEP = 9, 1.5
+TARGETS = 9
 
 Visit = tuple[Tensor, Tensor, Tensor]
 """The rows that are still being attacked, a point for each, and its logits."""
@@ -27,11 +27,15 @@ class Descent:
     pace: tuple[float, ...]
     """The share of the margin that must be removed or removable after 0, 1, 2... steps."""
     momentum: float = 0.5
+    first_step: float = 1.5
+    """In radii. Later steps shrink to 0 along a cosine."""
     jitter: float = 0.0
     """The share of pixels that are redrawn for the first gradient. It falls to 0 by the last."""
+    skips_saturated: bool = True
+    """Under L2, spend none of a step's length on pushing pixels beyond 0 or 1."""
 
 
-VALIDATION = Descent(12, (0.25, 0.6, 0.8, 0.9, 0.95, 1.0))
+VALIDATION = Descent(12, (0.25, 0.6, 0.8, 0.9, 0.95, 1.0), skips_saturated=False)
 
 
 def survives_margin_attack(model: Model, images: Tensor, labels: Tensor, ball: Ball) -> Tensor:
@@ -74,6 +78,8 @@ def descend(
         yield rows, asked, logits.detach()
 
         margin = margin.detach()[:, 0]
+        if descent.skips_saturated and ball.norm == "l2":
+            gradient *= torch.where(gradient > 0, points < 1, points > 0)
         if step == 0:
             first = least = margin
         least = torch.minimum(least, margin)
@@ -81,7 +87,7 @@ def descend(
         removable = (gradient * (ball.edge(gradient, centres) - points)).sum((1, 2, 3))
         pull = (gradient / gradient.abs().mean((1, 2, 3), keepdim=True)).nan_to_num()
         velocity = descent.momentum * velocity + pull
-        size = FIRST_STEP * ball.radius * (1 + math.cos(math.pi * step / descent.steps)) / 2
+        size = descent.first_step * ball.radius * (1 + math.cos(math.pi * step / descent.steps)) / 2
         points = ball.project(points + size * ball.direction(velocity), centres)
 
         hopeful = logits.argmax(1) == labels[rows]

@@ -11,7 +11,7 @@ from study.evaluation.attacker import FAST_AGAIN, Attacker
 from study.evaluation.schedule import Evaluation
 from study.evaluation.summary import first_break, summarise
 from study.evaluation.workers import local_workers
-from study.robust.fast_attack import QUICK, FastAttack
+from study.robust.fast_attack import FastAttack
 from study.robust.margin_attack import survives_margin_attack
 from study.robust.threat import Ball
 from study.settings.sections.evaluate import EvaluateSettings
@@ -59,7 +59,7 @@ def passes_and_shares(model, images, labels, ball):
         return model(points)
 
     attack = FastAttack(counted, counted, images, labels, ball, seed=0, batch_size=7)
-    attack.run(QUICK)
+    attack.run()
     assert max(passes) <= 7
     return sum(passes), attack.shares
 
@@ -129,7 +129,7 @@ def test_batches_and_order_change_nothing_but_the_seed_does():
         found = torch.zeros_like(images)
         for rows in batches:
             attack = FastAttack(model, model, images[rows], labels[rows], ball, seed, size)
-            attack.run(QUICK)
+            attack.run()
             found[rows] = attack.points
         return found
 
