@@ -39,8 +39,6 @@ def summarise(evaluation: Evaluation, classes: Sequence[str]) -> dict[str, Any]:
         "Gradients are masked: a search that uses none broke images that the gradient attacks "
         "missed. The true robust accuracy may be far lower.": masked,
         "The model has collapsed: it predicts one class for nearly every image.": collapsed,
-        "The model's output is random, and these attacks assume that it is not. The true robust "
-        "accuracy may be far lower.": evaluation.randomised,
     }
     return {
         "clean": float(clean.mean()),

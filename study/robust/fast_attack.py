@@ -78,7 +78,7 @@ _LONG_ROUNDS: tuple[Round, ...] = (
     Probe(ANY, Search(1000, 100, widest=0.35)),
     Restarts(0.5, 4, 2, _SMOOTHED),
     Probe(0.5, Search(2000, 200, widest=0.7), from_stripes=True),
-    Probe(0.25, Search(3000, 300, widest=0.2)),
+    Probe(0.25, Search(3000, 300, widest=0.2, never_gives_up_below=0.05)),
 )
 
 

@@ -23,6 +23,7 @@ class Search:
     """An image is given up when its gain in so many queries, kept up to the end, is too little."""
     widest: float
     """The first windows' side, as a share of the image's. Later ones are narrower."""
+    never_gives_up_below: float = 0.0
 
 
 def search(
@@ -60,7 +61,7 @@ def search(
             lowest = torch.minimum(lowest, losses)
         expected = (least[rows] - lowest) * (budget.queries - done) / budget.patience
         points[rows], least[rows] = best, lowest
-        rows = rows[(lowest > 0) & (expected >= lowest)]
+        rows = rows[(lowest > 0) & (lowest <= expected.clamp_min(budget.never_gives_up_below))]
     return points, least, first
 
 

@@ -86,6 +86,7 @@ def test_huge_logits_do_not_raise_robust_accuracy(classes):
     assert "AutoAttack" not in str(result)
 
 
+@pytest.mark.integration
 def test_the_standard_figure_leaves_out_what_only_fast_broke():
     """The nearest class is the least likely one, which the library's attacks do not aim at."""
     model, images, labels, radius = hidden_class_problem()
@@ -149,7 +150,9 @@ class Noisy(nn.Module):
 
 
 @pytest.mark.parametrize("attack", ["apgd-ce", "apgd-t", "fab-t", "square", "fast"])
-@pytest.mark.parametrize(("spoil", "error"), [(skewed, -0.03), slow(skewed, 0.03), (Noisy, 0.02)])
+@pytest.mark.parametrize(
+    ("spoil", "error"), [slow(skewed, -0.03), slow(skewed, 0.03), (Noisy, 0.02)]
+)
 def test_a_view_cannot_hide_an_image_that_falls_in_float32(attack, spoil, error):
     model, images, labels, radius = linear_problem(2, count=100)
     attacker = Attacker(model, images.numpy(), CPU)

@@ -23,7 +23,7 @@ def resume(model_folder, progress_folder, copy, limit, **settings):
     for path in progress_folder.glob("progress-*.npz"):
         shutil.copy(path, copy)
     model, stages = load_model(model_folder), set()
-    split = Dataset(DataSettings(source="digits")).split("test", 8, model.classes, limit, 0)
+    split = Dataset(DataSettings(source="digits")).splits(8, limit, 0).test
     evaluation = Evaluation(model, split, EvaluateSettings(epsilon=0.05, **settings), 0, copy)
     evaluation.run(partial(local_workers, count=1), lambda _, stage: stages.add(stage))
     return summarise(evaluation, model.classes), stages - {"float32 reruns", "fast, for longer"}
