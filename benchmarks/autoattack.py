@@ -24,7 +24,7 @@ def evaluate(folder: Path, limit: int, seed: int, *options: object) -> tuple[Mea
     with tempfile.TemporaryDirectory() as output:
         options += ("--limit", limit, "--seed", seed, "--output", output)
         run = python("-m", "study.evaluate", folder, *options, sample_seconds=2)
-        return run, json.loads(Path(output, "evaluation.json").read_bytes())["robust"]
+        return run, json.loads(Path(output, "evaluation.json").read_bytes())["autoattack"]
 
 
 def reference(folder: Path, limit: int, seed: int) -> tuple[Measured, float]:

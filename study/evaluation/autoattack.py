@@ -34,7 +34,7 @@ def passes(attack: str, classes: int) -> tuple[int, int]:
     """
     steps = 100 * min(MOST_TARGETS, classes - 1)
     budgets = {"apgd-ce": (0, 100), "apgd-t": (0, steps), "fab-t": (steps, steps)}
-    return (budgets | {"square": (5000, 0), FAST: (30, 20 + steps // 20)})[attack]
+    return (budgets | {"square": (5000, 0), FAST: (20, 20 + steps // 30)})[attack]
 
 
 class _TargetedMargin(APGDAttack_targeted):

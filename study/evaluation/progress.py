@@ -46,6 +46,14 @@ class Progress:
         broken = self.status[: radius + 1, :attacks] == Status.BROKEN
         return (self.clean == self.labels) & ~broken.any((0, 1))
 
+    def undecided(self) -> np.ndarray:
+        """By radius, the images that fell at none up to it, and withstood `fast` at none above."""
+        fallen = np.logical_or.accumulate((self.status == Status.BROKEN).any(1))
+        standing = (self.clean == self.labels) & ~fallen
+        held = standing & (self.status[:, self.attacks.index(FAST)] == Status.HELD)
+        standing[:-1] &= ~np.logical_or.accumulate(held[:0:-1])[::-1]
+        return standing
+
     def status_of(self, radius: int, attack: str) -> np.ndarray:
         return self.status[radius, self.attacks.index(attack)]
 

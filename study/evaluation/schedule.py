@@ -120,21 +120,15 @@ class Evaluation:
         yield RERUNS, [job(name, Status.DISPUTED) for name in reversed(self.library_attacks)]
 
     def _fast_stages(self, radius: int) -> Iterator[Stage]:
-        for name, choose in ((FAST, self._undecided), (FAST_AGAIN, self._in_doubt)):
-            yield name, [self._job(name, radius, choose(radius), Status.UNTRIED)]
-            yield RERUNS, [self._job(name, radius, choose(radius), Status.DISPUTED)]
+        def job(name: str, status: Status) -> Job:
+            among = self.progress.undecided()[radius]
+            if name == FAST_AGAIN:
+                among &= in_doubt(self.progress, radius, self.headline)
+            return self._job(name, radius, among, status)
 
-    def _undecided(self, radius: int) -> np.ndarray:
-        """Images that neither fell at this radius or below, nor withstood `fast` above it."""
-        progress = self.progress
-        undecided = progress.standing(radius)
-        for larger in range(radius + 1, len(self.radii)):
-            held = progress.status_of(larger, FAST) == Status.HELD
-            undecided &= ~(held & progress.standing(larger))
-        return undecided
-
-    def _in_doubt(self, radius: int) -> np.ndarray:
-        return self._undecided(radius) & in_doubt(self.progress, radius, self.headline)
+        for name in FAST_RUNS:
+            yield name, [job(name, Status.UNTRIED)]
+            yield RERUNS, [job(name, Status.DISPUTED)]
 
     def _job(self, name: str, radius: int, among: np.ndarray, status: Status) -> Job:
         ball = Ball(self.settings.norm, self.radii[radius])
@@ -173,14 +167,17 @@ class Evaluation:
         if (progress.clean < 0).any():
             return 0.0
         done = left = 0
-        for name in self.attacks:
+        for index, name in enumerate(self.attacks):
             forward, both = passes(name, self.classes)
-            everywhere = name == FAST or FAST not in self.attacks
-            for radius in range(len(self.radii)) if everywhere else [self.headline]:
-                tried = progress.status_of(radius, name) != Status.UNTRIED
-                due = self._undecided(radius) if name == FAST else progress.standing(radius)
-                done += (forward + 2 * both) * int(tried.sum())
-                left += (forward + 2 * both) * int((due & ~tried).sum())
+            tried = progress.status[:, index] != Status.UNTRIED
+            if name == FAST:
+                due = progress.undecided() & ~tried
+            elif FAST in self.attacks:
+                due = progress.standing(self.headline) & ~tried[self.headline]
+            else:
+                due = progress.standing(len(self.radii) - 1) & ~tried
+            done += (forward + 2 * both) * int(tried.sum())
+            left += (forward + 2 * both) * int(due.sum())
         return done / max(1, done + left)
 
 

@@ -130,7 +130,8 @@ class FastAttack:
             return likeliest
         movement = torch.zeros_like(gaps)
         for query in range(NOISE_QUERIES):
-            points = self.ball.edge(self._noise(self.all, 0, self.all * 0 + query), self.images)
+            noise = self._noise(self.all, 0, torch.full_like(self.all, query))
+            points = self.ball.edge(noise, self.images)
             movement += (self._margins(self.all, self._logits(points)) / gaps - 1).square()
         movement.scatter_(1, likeliest, -1).scatter_(1, self.labels[:, None], -1)
         sensitive = movement.topk(min(SENSITIVE_TARGETS, wrong - TARGETS)).indices
@@ -167,7 +168,7 @@ class FastAttack:
 
         images, start = self.images[rows], self.points[rows]
         if stage.from_stripes:
-            stripes = self._noise(rows, number, rows * 0 + 1)[:, :, :1].expand_as(images)
+            stripes = self._noise(rows, number, torch.ones_like(rows))[:, :, :1].expand_as(images)
             start = self.ball.edge(stripes, images)
         generators = [self._generator(row, number, 0) for row in rows.tolist()]
         points, least, first = search(loss, images, start, self.ball, stage.budget, generators)
