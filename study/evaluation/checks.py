@@ -19,9 +19,16 @@ STEPS = 1 / 255, 8 / 255
 TOLERANCE = 0.05
 """The share of a change in the logits that the gradient may fail to explain."""
 MOST_SEGMENTS = 64
-FLAT_SLOPE = 1e-3
+FLAT_SLOPE = 1e-2
 """As a share of the slope that it takes to get from one image's logits to another's."""
 
+_SATURATING = {
+    "Softmax": "probabilities, as from a softmax",
+    "Sigmoid": "probabilities, as from a sigmoid",
+    "Tanh": "clipped scores, as from a tanh",
+}
+_JOINING = {"Add", "Sub", "Cat", "Stack"}
+_RESCALING = {"Mul", "Div", "Neg", "Rsub", "ToCopy", "Clone", "View", "Squeeze", "Unsqueeze"}
 _NOT_LOGITS = (
     "The model returns {}, not logits. These flatten the gradient, so the attacks would "
     "overstate its robustness. Return the last layer's output, with nothing applied to it."
@@ -39,7 +46,7 @@ def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.
     model = frozen_copy(model).cpu().float()
     images = to_images(sample, torch.device("cpu"))
     with torch.random.fork_rng(devices=[]):
-        probe = respond(model, images[:2])
+        probe = _respond(model, images[:2])
         _check_shape(probe, len(images[:2]), split)
         # Large images cost more, and each tells more.
         images = images[:: 1 if images[0].numel() <= 3 * 64 * 64 else 2]
@@ -53,6 +60,7 @@ def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.
                 "The model's logits are NaN or infinite on clean images. If it takes the "
                 "logarithm of a softmax, return the softmax's input instead."
             )
+        _check_last_function(model, images[:1])
         noise = _rounding_noise(logits)
         _check_repeatable(model, images, clean, noise)
         if _varies(logits, noise):
@@ -66,7 +74,7 @@ def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.
     return probe.numpy(), False
 
 
-def respond(model: nn.Module, images: Tensor) -> Any:
+def _respond(model: nn.Module, images: Tensor) -> Any:
     try:
         return model(images)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
@@ -117,6 +125,25 @@ def _check_repeatable(model: nn.Module, images: Tensor, logits: Tensor, noise: f
         )
 
 
+@torch.enable_grad()
+def _check_last_function(model: nn.Module, image: Tensor) -> None:
+    """Follows autograd's graph back from the output, through scaling, sums and reshaping."""
+    try:
+        pending, visited = [model(image.clone().requires_grad_()).grad_fn], set()
+    except RuntimeError:
+        return  # `_gradient` says why.
+    while pending:
+        if (node := pending.pop()) is None or node in visited:
+            continue
+        visited.add(node)
+        name = node.name().partition("Backward")[0]
+        if name in _SATURATING:
+            raise InputError(_NOT_LOGITS.format(_SATURATING[name]))
+        inputs = [each for each, _ in node.next_functions if each]
+        if name in _JOINING or (name in _RESCALING and len(inputs) == 1):
+            pending += inputs
+
+
 def _check_logits(model: nn.Module, images: Tensor, logits: Tensor) -> None:
     varying = logits[:, logits.amax(0) > logits.amin(0)]
     low, high = varying.min().item(), varying.max().item()
@@ -125,9 +152,9 @@ def _check_logits(model: nn.Module, images: Tensor, logits: Tensor) -> None:
         if torch.equal(logits, logits.round()) and high == 1:
             raise InputError(_NOT_LOGITS.format("one-hot answers"))
         if sums.max() - sums.min() <= 1e-5 * sums.max():
-            raise InputError(_NOT_LOGITS.format("probabilities, as from a softmax"))
+            raise InputError(_NOT_LOGITS.format(_SATURATING["Softmax"]))
         if high <= 1 and high - low > 0.5:
-            raise InputError(_NOT_LOGITS.format("probabilities, as from a sigmoid"))
+            raise InputError(_NOT_LOGITS.format(_SATURATING["Sigmoid"]))
     # Dead units can give many images the very same logits, and those count once.
     distinct = varying.unique(dim=0)
     if len(distinct) >= 8 and (distinct <= low + 1e-6 * (high - low)).double().mean() > 0.25:

@@ -1,7 +1,7 @@
 """Evaluation from Python, for any module and tensors."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from study.data.splits import Split
 from study.errors import InputError
 from study.evaluation.accuracy_check import Advice, check_accuracy
-from study.evaluation.checks import respond
+from study.evaluation.any_module import AnyModule
 from study.evaluation.schedule import Evaluation
 from study.evaluation.summary import summarise
 from study.evaluation.workers import local_workers
 from study.models.classifier import Classifier
-from study.models.hardware import to_images
 from study.models.modules import frozen_copy
 from study.settings.sections.evaluate import EvaluateSettings
 from study.settings.validation import validate_section
@@ -64,14 +63,14 @@ def evaluate_model(
     split = _as_split(torch.as_tensor(images).detach().cpu(), torch.as_tensor(labels).cpu())
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be an nn.Module, not a {type(model).__name__}.")
-    sample = to_images(split.pixels[np.arange(1)], torch.device("cpu"))
-    if isinstance(model, Classifier) and (channels := sample.shape[1]) != 3:
+    if isinstance(model, Classifier) and (channels := split.pixels[np.arange(1)].shape[1]) != 3:
         # Grey images would broadcast, and deny the attack two thirds of its freedom.
         raise InputError(f"The model takes N×3×H×W images, but these have {channels} channels.")
     names = getattr(model, "classes", None)
+    model = frozen_copy(model).cpu().float()
+    if type(model) is not Classifier:
+        model = AnyModule(model, int(split.labels.max()) + 1)
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-        model = frozen_copy(model).cpu().float()
-        model = model if _returns_only_logits(model, sample) else _Logits(model)
         folder = Path(progress_dir) if progress_dir else None
         evaluation = Evaluation(model, split, settings, seed, folder)
         if not (isinstance(names, list) and len(names) == evaluation.classes):
@@ -79,46 +78,6 @@ def evaluate_model(
         check_accuracy(model, split, names, _ADVICE)
         evaluation.run(partial(local_workers, count=workers if _can_be_sent(model) else 1))
     return summarise(evaluation, names)
-
-
-class _Logits(nn.Module):
-    """Takes the logits out of a tuple, a dict or an object."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        logits = _logits_in(self.model(images))
-        return logits[None] if logits.ndim == len(images) == 1 else logits  # After `squeeze()`.
-
-
-def _logits_in(output: Any) -> Tensor:
-    if isinstance(output, Tensor):
-        return output
-    is_mapping = isinstance(output, Mapping)
-    named = output.get("logits") if is_mapping else getattr(output, "logits", None)
-    if isinstance(named, Tensor):
-        return named
-    is_sequence = isinstance(output, tuple | list)
-    parts = (
-        output
-        if is_sequence
-        else (output if is_mapping else getattr(output, "__dict__", {})).values()
-    )
-    matrices = [part for part in parts if isinstance(part, Tensor) and part.ndim == 2]
-    if len(matrices) == 1 or (matrices and is_sequence):
-        return matrices[0]  # If it is another, `check_accuracy` refuses it.
-    raise InputError(
-        f"Cannot tell which part of the model's {type(output).__name__} is its logits. Return "
-        "them alone, first in a tuple, or under the name `logits`."
-    )
-
-
-@torch.no_grad()
-def _returns_only_logits(model: nn.Module, sample: Tensor) -> bool:
-    output = respond(model, sample)
-    return isinstance(output, Tensor) and output.ndim != 1
 
 
 def _can_be_sent(model: nn.Module) -> bool:

@@ -55,6 +55,9 @@ FAULTS = {
     "one-hot": (lambda n, x: F.one_hot(n(x).argmax(1), 5).float(), "one-hot"),
     "labels": (lambda n, x: n(x).argmax(1), "labels"),
     "sigmoids": (lambda n, x: n(x).sigmoid(), "sigmoid"),
+    "scaled sigmoids": (lambda n, x: 10 * n(x).sigmoid() - 5, "sigmoid"),
+    "a softmax by hand": (lambda n, x: n(x).exp() / n(x).exp().sum(1, keepdim=True), "softmax"),
+    "one-hot with a leak": (lambda n, x: F.one_hot(n(x).argmax(1), 5) + 1e-4 * n(x), "gradient"),
     "tanh": (lambda n, x: (30 * n(x)).tanh(), "clipped"),
     "floored logarithm": (lambda n, x: ((50 * n(x)).softmax(1) + 1e-8).log(), "clipped"),
     "no_grad": (lambda n, x: n[-1](torch.no_grad()(n[:-1])(x)), "No gradient"),
@@ -87,6 +90,7 @@ def test_one_hot_answers_are_refused_on_a_single_image():
 
 SOUND = {
     "log-probabilities": lambda n, x: (20 * n(x)).log_softmax(1),
+    "gated logits": lambda n, x: n(x) * x.mean((1, 2, 3))[:, None].sigmoid(),
     "huge logits": lambda n, x: 1e5 * n(x),
     "tiny logits": lambda n, x: 1e-6 * n(x),
     "offset logits": lambda n, x: n(x) + 1000,
@@ -144,6 +148,8 @@ MODULES = {
     "scripted": torch.jit.script,
     "with a lock": with_a_lock,
     "tuple": lambda net: Around(net, lambda n, x: (n(x), x.flatten(1))),
+    "features first": lambda net: Around(net, lambda n, x: (x.flatten(1), n(x))),
+    "in place": lambda net: Around(net, lambda n, x: n(x.mul_(2) / 2)),
     "named tuple": lambda net: Around(net, lambda n, x: Output(x.flatten(1), n(x))),
     "dict": lambda net: Around(net, lambda n, x: {"loss": None, "scores": n(x)}),
     "object": lambda net: Around(net, lambda n, x: types.SimpleNamespace(logits=n(x))),
@@ -169,6 +175,13 @@ def test_the_callers_mode_changes_nothing(mode):
         made_inside = nn.Sequential(*linear_model(3), nn.BatchNorm1d(3))
         made_inside[1].load_state_dict(net[1].state_dict())
         assert robust(made_inside, images.clone(), labels.clone(), radius) == 0.5
+
+
+def test_a_clamp_on_black_pixels_does_not_raise_the_figure():
+    net, images = linear_model(3), torch.rand(20, 3, 6, 6).round()
+    problem = images, net(images).argmax(1), 0.08
+    clamped = Around(net, lambda n, x: n(1 - (1 - x.relu()).relu()))
+    assert 0 < robust(clamped, *problem) == robust(net, *problem) < 1
 
 
 def test_random_labels_stop_an_evaluation():

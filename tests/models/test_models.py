@@ -48,12 +48,12 @@ def test_sizes_follow_the_images(pretrained_backbone, usual, size, patch):
         ("test_vit2", 16),
         ("test_vit3", 16),
         ("eva02_tiny_patch14_224", 28),
-        ("vit_tiny_r_s16_p8_224", 64),
-        ("vit_small_r26_s32_224", 64),
+        pytest.param("vit_tiny_r_s16_p8_224", 64, marks=pytest.mark.integration),
+        pytest.param("vit_small_r26_s32_224", 64, marks=pytest.mark.integration),
         ("test_resnet", 16),
         ("test_convnext", 32),
         ("test_efficientnet", 16),
-        ("swin_tiny_patch4_window7_224", 64),
+        pytest.param("swin_tiny_patch4_window7_224", 64, marks=pytest.mark.integration),
     ],
 )
 def test_a_saved_model_loads_as_it_was(tmp_path, name, size):
