@@ -27,7 +27,7 @@ class AnyModule(nn.Module):
         logits = self._logits_in(self.model(images))
         return logits[None] if logits.ndim == len(images) == 1 else logits  # After `squeeze()`.
 
-    def state_dict(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def state_dict(self, *arguments: Any, **options: Any) -> Any:
         """Under the model's own names, so that the weights' hash is the model's."""
         return self.model.state_dict(*arguments, **options)
 
