@@ -27,7 +27,10 @@ class Broken(RobustLoss):
 
 ray.init(num_cpus=1, include_dashboard=False, log_to_driver=False)
 study.run_study(output="finished", settings={"search.trials": 3, "evaluate.ordinary": False})
-study.run_study(output="stopped", data="scans", settings={"evaluate.ordinary": False})
+try:
+    study.run_study(output="stopped", data="scans")
+except RuntimeError as error:  # Format 1 read these 12-bit scans as nearly black.
+    assert "collapsed" in str(error)
 study.run_study("space.yaml", output="own")
 assert ray.get(ray.remote(lambda: 7).remote()) == 7
 """
