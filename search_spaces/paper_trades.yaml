@@ -31,7 +31,7 @@ seeds: [1, 2, 3]           # each arm's winner is retrained on these
 
 evaluate:
   epsilon: 0.15
-  preset: apgd
+  preset: fast
 
 search:
   trials: 4                # for each arm

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """The settings, data or model cannot be used. Exit status 2."""
 
 
+class Unscorable(InputError):
+    """The attacks could not see this model truly, so it gets no figure."""
+
+
 class StudyError(RuntimeError):
     """The input was fine, but the work failed. Exit status 1."""
 

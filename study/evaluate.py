@@ -194,7 +194,10 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         from study.pipeline.attack_workers import cluster_workers
 
         workers = partial(cluster_workers, count=arguments.workers, say=say)
-    result = score(evaluation, workers, model.classes, arguments.model, card.get("data"))
+    validation = card.get("validation") if subject.is_as_trained else None
+    result = score(
+        evaluation, workers, model.classes, arguments.model, card.get("data"), validation
+    )
     write_evaluation(output, evaluation, result, model.classes)
     show_evaluation(result)
     say(f"Written to {output / 'evaluation.json'}")

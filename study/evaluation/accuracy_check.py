@@ -17,6 +17,8 @@ from study.models.modules import frozen_copy
 from study.robust.scores import class_mean
 
 MOST_IMAGES = 512
+FEWEST_IMAGES = 25
+"""Fewer are a dry run. Its result says that it is no better than the constant answer."""
 SIGNIFICANCE = 0.01
 USUAL_ORDER_GAIN, OTHER_ORDER_GAIN = 0.02, 0.15
 """The rise in accuracy that shows an order to be the model's."""
@@ -50,7 +52,7 @@ def check_accuracy(model: nn.Module, split: Split, names: Sequence[str], advice:
     for description, order in _usual_orders(names):
         compare(description, order[labels], USUAL_ORDER_GAIN)
     accuracy, chance = class_mean(answers == labels, labels), _chance(answers, labels, len(names))
-    if _is_near_chance(accuracy, chance, labels):
+    if len(rows) >= FEWEST_IMAGES and _is_near_chance(accuracy, chance, labels):
         raise InputError(
             f"The model's clean accuracy is near chance: {accuracy:.1%} over the classes of "
             f"{len(rows):,} images, where guessing gives {chance:.1%}. The likely causes are the "

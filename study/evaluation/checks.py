@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from study.data.splits import Split
-from study.errors import InputError, cause
+from study.errors import InputError, Unscorable, cause
 from study.models.hardware import to_images
 from study.models.modules import frozen_copy
 
@@ -56,7 +56,7 @@ def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.
         clean, moved = model(images).double(), model(nearby).double()
         logits = torch.cat([clean, moved])
         if not (probe.isfinite().all() and logits.isfinite().all()):
-            raise InputError(
+            raise Unscorable(
                 "The model's logits are NaN or infinite on clean images. If it takes the "
                 "logarithm of a softmax, return the softmax's input instead."
             )
@@ -80,16 +80,16 @@ def _respond(model: nn.Module, images: Tensor) -> Any:
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         if isinstance(error, InputError):
             raise
-        raise InputError(
+        raise Unscorable(
             f"The model cannot take images of C×H×W = {tuple(images.shape[1:])} ({cause(error)})."
         ) from None
 
 
 def _check_shape(logits: Any, count: int, split: Split) -> None:
     if not (isinstance(logits, Tensor) and logits.is_floating_point()):
-        raise InputError(_NOT_LOGITS.format("labels or one-hot answers"))
+        raise Unscorable(_NOT_LOGITS.format("labels or one-hot answers"))
     if logits.ndim != 2 or len(logits) != count or logits.shape[1] < max(2, split.labels.max() + 1):
-        raise InputError(
+        raise Unscorable(
             f"The model returns {tuple(logits.shape[1:])} logits an image, but needs one for "
             f"each class, two at least, and the labels go up to {split.labels.max()}."
         )
@@ -113,13 +113,13 @@ def _check_repeatable(model: nn.Module, images: Tensor, logits: Tensor, noise: f
     first = model(images[:1])
     again = [(model(images[:1]), first) for _ in range(REPEATS)] + [(model(images), logits)]
     if any((now - before).abs().max() > noise for now, before in again):
-        raise InputError(
+        raise Unscorable(
             "The model's output is random: the same image gave other logits when asked again. "
             "The attacks assume that it is not, and would overstate its robustness. Turn off any "
             "noise, dropout or augmentation in evaluation mode."
         )
     if (first - logits[:1]).abs().max() > 100 * noise:
-        raise InputError(
+        raise Unscorable(
             "The model's logits for an image depend on the other images in its batch, so it has "
             "no one robust accuracy. Normalise with fixed statistics, not the batch's."
         )
@@ -138,7 +138,7 @@ def _check_last_function(model: nn.Module, image: Tensor) -> None:
         visited.add(node)
         name = node.name().partition("Backward")[0]
         if name in _SATURATING:
-            raise InputError(_NOT_LOGITS.format(_SATURATING[name]))
+            raise Unscorable(_NOT_LOGITS.format(_SATURATING[name]))
         inputs = [each for each, _ in node.next_functions if each]
         if name in _JOINING or (name in _RESCALING and len(inputs) == 1):
             pending += inputs
@@ -150,15 +150,15 @@ def _check_logits(model: nn.Module, images: Tensor, logits: Tensor) -> None:
     if logits.min() >= 0 and _stays_in_range(model, images, max(1, logits.sum(1).max().item())):
         sums = logits.sum(1)
         if torch.equal(logits, logits.round()) and high == 1:
-            raise InputError(_NOT_LOGITS.format("one-hot answers"))
+            raise Unscorable(_NOT_LOGITS.format("one-hot answers"))
         if sums.max() - sums.min() <= 1e-5 * sums.max():
-            raise InputError(_NOT_LOGITS.format(_SATURATING["Softmax"]))
+            raise Unscorable(_NOT_LOGITS.format(_SATURATING["Softmax"]))
         if high <= 1 and high - low > 0.5:
-            raise InputError(_NOT_LOGITS.format(_SATURATING["Sigmoid"]))
+            raise Unscorable(_NOT_LOGITS.format(_SATURATING["Sigmoid"]))
     # Dead units can give many images the very same logits, and those count once.
     distinct = varying.unique(dim=0)
     if len(distinct) >= 8 and (distinct <= low + 1e-6 * (high - low)).double().mean() > 0.25:
-        raise InputError(_NOT_LOGITS.format("clipped scores, as from a tanh, ReLU or clamp"))
+        raise Unscorable(_NOT_LOGITS.format("clipped scores, as from a tanh, ReLU or clamp"))
 
 
 def _stays_in_range(model: nn.Module, images: Tensor, high: float) -> bool:
@@ -177,7 +177,7 @@ def _check_gradient(model: nn.Module, images: Tensor, logits: Tensor, noise: flo
         if share <= TOLERANCE:
             return
     why = f"The gradient misses {min(1, share):.0%} of how the logits change with the pixels"
-    raise InputError(_NO_GRADIENT.format(why))
+    raise Unscorable(_NO_GRADIENT.format(why))
 
 
 def _unexplained_share(
@@ -202,7 +202,7 @@ def _unexplained_share(
         if missing <= 0:
             return 0
         if not integral.any():
-            raise InputError(_NO_GRADIENT.format("No gradient reaches the pixels"))
+            raise Unscorable(_NO_GRADIENT.format("No gradient reaches the pixels"))
         share = (missing / change.norm()).item()
         has_settled = segments >= 8 and (integral - before).norm() < missing / 10
         if share <= TOLERANCE or has_settled or segments >= MOST_SEGMENTS:
@@ -226,7 +226,7 @@ def _check_not_flat(model: nn.Module, images: Tensor, logits: Tensor, noise: flo
     flat = (slopes < FLAT_SLOPE * rise / run).double().mean()
     # A model that has collapsed to one answer may well be flat.
     if flat == 1 or (flat > 1 / 8 and len(top[:, 0].unique()) > 1):
-        raise InputError(_NO_GRADIENT.format(f"The gradient vanishes on {flat:.0%} of the images"))
+        raise Unscorable(_NO_GRADIENT.format(f"The gradient vanishes on {flat:.0%} of the images"))
 
 
 @torch.enable_grad()
@@ -240,10 +240,10 @@ def _gradient(model: nn.Module, images: Tensor, mix: Tensor) -> Tensor:
             gradients += torch.autograd.grad(total, points)
         except RuntimeError as error:
             why = f"The model has no gradient ({cause(error)})"
-            raise InputError(_NO_GRADIENT.format(why)) from None
+            raise Unscorable(_NO_GRADIENT.format(why)) from None
     gradient = torch.cat(gradients).flatten(1).double()
     if not gradient.isfinite().all():
-        raise InputError(
+        raise Unscorable(
             "The model's gradient is NaN or infinite, so the attacks would overstate its "
             "robustness. Look for a root, a power or a logarithm of zero, and add a little to it."
         )

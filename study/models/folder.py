@@ -28,9 +28,6 @@ from study.models.outputs import (
     check_model_output,
     is_ours,
 )
-from study.models.outputs import EXAMPLES as EXAMPLES
-from study.models.outputs import IMAGE_TABLE as IMAGE_TABLE
-from study.models.outputs import RESULT as RESULT
 from study.models.weights import read_file
 from study.settings.schema import Settings, nest
 from study.settings.stored import as_they_ran

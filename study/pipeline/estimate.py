@@ -32,10 +32,6 @@ def _time_trial(settings: Settings, worker: Worker) -> Timing:
     return time_trial(worker.shared.inputs.new_trainer(settings, worker.group))
 
 
-def _attack_seconds(timing: Timing, attacks: tuple[str, ...], classes: int) -> float:
-    return sum(timing.seconds_for(*passes(attack, classes)) for attack in attacks)
-
-
 def estimate(space: Space) -> None:
     inputs = Inputs.gather(space)
     show_plan(space, inputs)
@@ -63,10 +59,16 @@ def estimate(space: Space) -> None:
     retraining = math.ceil((retrained + settings.evaluate.ordinary) / at_once) * trial
     finalists = min(search.finalists * len(space.variants), trials)
     rescored = len(data.val) * finalists * (min(search.finalists, trials) > 1)
-    radii = len({settings.evaluate.epsilon, *settings.evaluate.curve})
-    tested = len(data.test) * (radii + retrained)
-    rescoring = rescored * _attack_seconds(timing, PRESETS["apgd"], classes) / (at_once * workers)
-    testing = tested * _attack_seconds(timing, PRESETS[preset], classes) / (at_once * workers)
+
+    def attacking(images: int, preset: str) -> float:
+        each = sum(timing.seconds_for(*passes(attack, classes)) for attack in PRESETS[preset])
+        return images * each / (at_once * workers)
+
+    other_radii = len(set(settings.evaluate.curve) - {settings.evaluate.epsilon})
+    rescoring = attacking(rescored, search.finalist_preset)
+    retraining += attacking(len(data.test) * retrained, settings.retraining_preset)
+    testing = attacking(len(data.test), preset)
+    testing += attacking(len(data.test) * other_radii, "apgd" if preset == "apgd" else "fast")
     total = searching + rescoring + retraining + testing
     say("\nIf no trial is pruned and every image withstands every attack:")
     for name, value in {

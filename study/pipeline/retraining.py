@@ -14,6 +14,7 @@ import numpy as np
 
 from study.cluster.failure import Failure
 from study.cluster.worker import Worker
+from study.errors import Unscorable
 from study.evaluation.schedule import Evaluation
 from study.files import file_name
 from study.models.folder import load_model, model_file, read_card, save_model
@@ -78,7 +79,13 @@ def retrain(study: Study, winners: list[Trial]) -> Retrained:
         ) as update:
             run_trials(_Queue(study, missing, peaks, update), pool, study.folder.tensorboard)
     study.folder.checkpoints.drop_retrainings()
-    scored = {key: _score(study, each) for key, each in wanted.items() if _is_saved(each)}
+    scored = {}
+    for key, each in wanted.items():
+        try:
+            if _is_saved(each):
+                scored[key] = _score(study, each)
+        except Unscorable as error:
+            say(f"There is no score for {each.title}. {error}")
     return Retrained(scored.get(None), {key: run for key, run in scored.items() if key})
 
 
@@ -94,8 +101,14 @@ def _on_seed(study: Study, winner: Trial, seed: int) -> _Retraining:
 
 def _is_saved(retraining: _Retraining) -> bool:
     card = read_card(retraining.folder) if model_file(retraining.folder, CARD).exists() else {}
-    wanted = training_settings(retraining.settings.flat())
-    return "retraining" in card and training_settings(as_they_ran(card["settings"])) == wanted
+    if "retraining" not in card:
+        return False
+    # A card has the input size worked out. It is the same for the whole study.
+    saved, wanted = (
+        training_settings(flat | {"model.input_size": None})
+        for flat in (as_they_ran(card["settings"]), retraining.settings.flat())
+    )
+    return saved == wanted
 
 
 def checkpoint_key(study_id: str, settings: Settings, title: str) -> str:
@@ -177,7 +190,8 @@ class _Queue:
 def _score(study: Study, retraining: _Retraining) -> Scored:
     folder, model = retraining.folder, load_model(retraining.folder)
     test = study.inputs.data(retraining.settings).test
-    threat = retraining.settings.evaluate.model_copy(update={"curve": []})
+    changes: dict[str, Any] = {"preset": retraining.settings.retraining_preset, "curve": []}
+    threat = retraining.settings.evaluate.model_copy(update=changes)
     evaluation, card = (
         Evaluation(model, test, threat, study.space.base.seed, folder),
         read_card(folder),

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from study.errors import StudyError
+from study.errors import StudyError, Unscorable
 from study.evaluation.schedule import Evaluation
 from study.files import write_json
 from study.models.classifier import Classifier
@@ -36,14 +36,7 @@ def choose_winners(study: Study) -> list[Trial]:
     is_contested = len({trial.arm for trial in finalists}) < len(finalists)
     for trial in finalists:
         if trial.rescored is None and is_contested:
-            settings = trial.settings(folder.space)
-            model, val = _best_model(study, trial), study.inputs.data(settings).val
-            changes: dict[str, Any] = {"preset": settings.search.finalist_preset, "curve": []}
-            threat = settings.evaluate.model_copy(update=changes)
-            evaluation = Evaluation(model, val, threat, settings.seed, folder.path / "rescoring")
-            with progress_bar(f"Re-scoring trial {trial.number}") as update:
-                standing = evaluation.run(study.attackers, update).standing(0)
-            folder.journal.rescore(trial.number, class_mean(standing, val.labels))
+            folder.journal.rescore(trial.number, _rescore(study, trial))
     ranked = sorted(
         (folder.journal.trials[trial.number] for trial in finalists),
         key=lambda trial: (is_contested and trial.rescored, trial.best.val_robust),
@@ -98,6 +91,20 @@ def score_winner(study: Study, winner: Trial) -> Summary:
     write_evaluation(output, evaluation, result, model.classes)
     write_json(folder.path / SUMMARY, summary)
     return summary
+
+
+def _rescore(study: Study, trial: Trial) -> float:
+    settings = trial.settings(study.space)
+    model, val = _best_model(study, trial), study.inputs.data(settings).val
+    changes: dict[str, Any] = {"preset": settings.search.finalist_preset, "curve": []}
+    threat, progress = settings.evaluate.model_copy(update=changes), study.folder.path / "rescoring"
+    try:
+        evaluation = Evaluation(model, val, threat, settings.seed, progress)
+    except Unscorable as error:
+        say(f"Trial {trial.number} counts as not robust. {error}")
+        return 0.0
+    with progress_bar(f"Re-scoring trial {trial.number}") as update:
+        return class_mean(evaluation.run(study.attackers, update).standing(0), val.labels)
 
 
 def _best_model(study: Study, trial: Trial) -> Classifier:

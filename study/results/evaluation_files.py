@@ -12,7 +12,7 @@ from study.evaluation.schedule import Evaluation
 from study.evaluation.summary import attacked_predictions, first_break, summarise
 from study.evaluation.workers import OpenWorkers
 from study.files import replacing, write_json
-from study.models.folder import EXAMPLES, IMAGE_TABLE, RESULT
+from study.models.outputs import EXAMPLES, IMAGE_TABLE, RESULT
 from study.results.console import progress_bar, say
 from study.results.judgement import figures, judged
 from study.results.spreadsheet import write_csv

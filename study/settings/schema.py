@@ -12,7 +12,7 @@ from study.settings.declaration import (
     may_change,
 )
 from study.settings.sections.data import DataSettings
-from study.settings.sections.evaluate import EvaluateSettings
+from study.settings.sections.evaluate import EvaluateSettings, Preset
 from study.settings.sections.model import ModelSettings
 from study.settings.sections.search import SearchSettings
 from study.settings.sections.train import TrainSettings
@@ -46,6 +46,10 @@ class Settings(Section):
     @property
     def train_epsilon(self) -> float:
         return self.evaluate.epsilon if self.train.epsilon is None else self.train.epsilon
+
+    @property
+    def retraining_preset(self) -> Preset:
+        return self.search.retraining_preset or self.evaluate.preset
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

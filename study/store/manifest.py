@@ -35,7 +35,8 @@ class Manifest:
     def settings(self) -> dict[str, Any]:
         """By dotted key, as the study ran."""
         flat = as_they_ran(self.space)
-        if flat.get("train.epsilon") == flat.get("evaluate.epsilon"):
+        was_given = "train.epsilon" in (self.written or ())
+        if flat.get("train.epsilon") == flat.get("evaluate.epsilon") and not was_given:
             flat["train.epsilon"] = None  # Stored filled in, but it follows the other.
         return flat
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from study.errors import InputError, some
+from study.settings.declaration import UNSET
 from study.settings.reader import Request, check_source
 from study.settings.schema import DECLARED
 from study.settings.space import Space
@@ -68,10 +69,10 @@ def _former_defaults(manifest: Manifest) -> dict[str, Any]:
     """The study's values for what nobody set. They stay, whatever the defaults are today."""
 
     def was_default(key: str) -> bool:
-        if key in ("arms", "seeds"):  # Stored worked out from each other.
+        if key in ("arms", "seeds"):  # Each is stored as worked out from the other.
             return False
         if manifest.written is None:
-            return DECLARED[key].effect == "result"
+            return DECLARED[key].effect == "result" or DECLARED[key].older is not UNSET
         return key not in manifest.written
 
     return {key: value for key, value in manifest.settings().items() if was_default(key)}

@@ -89,7 +89,7 @@ class TestWholeStudy:
         ):
             answers = model(torch.tensor(split.pixels) / 255).argmax(1).numpy()
             assert (answers == split.labels).mean() == float(accuracy)
-        assert (best["evaluation"]["epsilon"], len(best["evaluation"]["attacks"])) == (0.05, 4)
+        assert (best["evaluation"]["epsilon"], len(best["evaluation"]["attacks"])) == (0.05, 5)
 
     def test_mlflow_mirrors_it(self, run):
         assert_mirrored(run.folder, f"sqlite:///{run.cwd}/mlflow.db")

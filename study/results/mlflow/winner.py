@@ -14,7 +14,7 @@ from study.models.folder import model_file, read_card
 from study.models.outputs import CARD, SEEN, WEIGHTS
 from study.results import mlflow_model
 
-_NEEDED_TO_LOAD = ("numpy", "pillow", "pydantic", "safetensors", "timm", "torch")
+_NEEDED_TO_LOAD = ("numpy", "pillow", "pydantic", "safetensors", "scipy", "timm", "torch")
 
 
 def log_winner(client: MlflowClient, experiment: str, run: str, folder: Path, weights: str) -> None:

@@ -33,8 +33,10 @@ class SearchSettings(Section):
     """Stop a trial that is below the complete trials' median an epoch after ε has warmed up."""
     finalists: Count = may_change(3)
     """The best trials, scored again on validation with a stronger attack to name the winner."""
-    finalist_preset: Annotated[Preset, AnyCase] = changes_result("apgd", older="apgd")
-    """That attack."""
+    finalist_preset: Annotated[Preset, AnyCase] = changes_result("fast", older="apgd")
+    """That attack, as in `evaluate.preset`."""
+    retraining_preset: Annotated[Preset | None, AnyCase] = may_change("fast", older=None)
+    """The attack on the ordinary model, and on each arm's seeds. `null`: `evaluate.preset`."""
     # The ordinary model's best epoch is then its most accurate one, as anyone would pick it.
     min_clean: Share = may_change(0.0, ordinary=1)
     """The clean validation accuracy that the winner must have."""
