@@ -117,6 +117,8 @@ def cost(count: int, side: int) -> None:
     plain, sketching, scans = 0.0, 0.0, []
     with tempfile.TemporaryDirectory() as scratch:
         for paths in np.array_split(write_images(Path(scratch), count, side), count // 500):
+            for path in paths:  # Or else the first scan alone would pay for reading the disk.
+                Path(path).read_bytes()
             images = LazyImages(paths, side, "whole", bit_depth=8)
             plain += timed(lambda: digests_of(images[np.arange(len(images))]))[0]  # noqa: B023
             seconds, (_, found) = timed(partial(scan, images, keep=False))
