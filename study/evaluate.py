@@ -108,7 +108,7 @@ def _data_settings(arguments: argparse.Namespace, recorded: dict[str, Any]) -> D
         # An earlier release's way of reading files is kept only for the model's own data.
         older = {key.removeprefix("data."): each.older for key, each in DECLARED.items()}
         recorded = {key: value for key, value in recorded.items() if value != older.get(key, ...)}
-    values = recorded | {key: value for key, value in given.items() if value}
+    values = recorded | {k: None if v == "null" else v for k, v in given.items() if v}
     if "source" not in values:
         raise InputError("--data is needed for a model that has no folder, such as --data digits.")
     settings = validate_section(DataSettings, values)

@@ -80,6 +80,12 @@ class Seen:
     def lacks_sketches(self) -> bool:
         return not self.records["classmates"].all()
 
+    def without_sketches(self) -> "Seen":
+        """Only hashes, from which no image can be told."""
+        records = self.records.copy()
+        records["sketch"], records["classmates"] = 0, 0
+        return Seen(records, self.unseen)
+
     def with_sketches_from(self, split: Split) -> "Seen":
         """Also knows the near-copies of the seen images that are in this split."""
         known = split.select(np.flatnonzero(self.holds(split, near=False)))

@@ -40,8 +40,6 @@ class Inputs:
     classes: list[str]
     sizes: list[tuple[int, int]]
     """The width and height of a sample of the images."""
-    passed_over: tuple[str, ...]
-    source_note: str
     seed: int
     backbones: dict[Origin, Net]
     splits: dict[int, Splits]
@@ -57,8 +55,7 @@ class Inputs:
     def gather(cls, space: Space) -> "Inputs":
         base, models = space.base, space.models()
         dataset = Dataset(base.data)
-        found = (dataset.classes, dataset.sizes, dataset.source.passed_over, dataset.source.note)
-        self = cls(*found, base.seed, {}, {})
+        self = cls(dataset.classes, dataset.sizes, base.seed, {}, {})
         for model in models:
             if _origin(model) not in self.backbones:
                 self.backbones[_origin(model)] = self._starting_network(model)

@@ -130,6 +130,8 @@ def test_the_winner_ships_as_onnx_and_as_an_mlflow_model(cwd):
     assert classes == sorted(CLASSES.values())
 
     winner = assert_mirrored(cwd / "out", f"sqlite:///{cwd}/mlflow.db")
+    (logged,) = cwd.glob("mlruns/**/seen.npy")
+    assert np.load(cwd / "out/best/seen.npy")["sketch"].any() > np.load(logged)["sketch"].any()
     script = (
         "import sys, mlflow, numpy; model = mlflow.pyfunc.load_model(sys.argv[1]);"
         "numpy.save('logits.npy', model.predict(numpy.load('images.npy')));"

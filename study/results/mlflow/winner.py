@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 
 import study
-from study.models.folder import model_file, read_card
+from study.models.folder import model_file, read_card, read_seen
 from study.models.outputs import CARD, SEEN, WEIGHTS
 from study.results import mlflow_model
 
@@ -41,8 +41,9 @@ def _save(folder: Path, scratch: Path, model_id: str, run: str) -> None:
     card, kind = read_card(folder), np.dtype(np.float32)
     size, classes = card["architecture"]["image_size"], card["classes"]
     (scratch / "best").mkdir()
-    for name in (CARD, WEIGHTS, SEEN):  # Not what an evaluation left there, such as users' images.
+    for name in (CARD, WEIGHTS):  # Not what an evaluation left there, such as users' images.
         (scratch / "best" / name).symlink_to(model_file(folder, name).resolve(strict=True))
+    read_seen(folder).without_sketches().write(scratch / "best" / SEEN)
     warnings.filterwarnings("ignore", ".*input example was not provided")
     pyfunc.save_model(
         scratch / "model",
