@@ -15,12 +15,15 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from study.models.classifier import Architecture, Classifier
-from study.robust.attacks import n_fgsm, pgd
+from study.robust.attacks.n_fgsm import NFgsm
+from study.robust.attacks.pgd import Pgd
 from study.robust.threat import Ball
+from study.settings.sections.train import TrainSettings
 
 Examples = tuple[Tensor, Tensor]
 """Images as bytes, and their labels."""
 BATCH = 64
+pgd, n_fgsm = (kind(TrainSettings(attack_steps=3)).perturb for kind in (Pgd, NFgsm))
 
 
 def _shuffled(images: np.ndarray, labels: np.ndarray) -> Examples:
@@ -129,8 +132,8 @@ class Subject:
     steps: int
     images: int
     """How many test images are attacked."""
-    misleads: bool = False
     training_radius: float | None = None
+    learning_rate: float = 3e-3
 
     @property
     def is_vit(self) -> bool:
@@ -150,27 +153,35 @@ TUNING = {
         "digits", partial(vit, patch=2, width=48), "PGD", linf(0.15), 700, 250
     ),
     "tuning-fgsm": Subject(
-        "Fashion-MNIST", partial(clipping, gain=5, width=16), "FGSM", linf(0.2), 700, 200, True
+        "Fashion-MNIST", partial(clipping, gain=5, width=16), "FGSM", linf(0.2), 700, 200
     ),
     "tuning-cifar": Subject("CIFAR-10", convnet, "PGD", linf(8 / 255), 600, 400),
 }
 BENCHMARK = {
     "digits-pgd": Subject("digits", partial(_vit4, depth=4), "PGD", linf(0.18), 700, 250),
-    "fashion-fgsm": Subject("Fashion-MNIST", _narrow, "FGSM", linf(0.15), 1800, 250, True, 0.25),
+    "fashion-fgsm": Subject(
+        "Fashion-MNIST", _narrow, "FGSM", linf(0.15), 1800, 250, training_radius=0.25
+    ),
     "fashion-clip": Subject(
-        "Fashion-MNIST", partial(clipping, gain=8, width=12), "FGSM", linf(0.3), 900, 200, True
+        "Fashion-MNIST", partial(clipping, gain=8, width=12), "FGSM", linf(0.3), 900, 200
     ),
     "fashion-pgd": Subject("Fashion-MNIST", convnet, "PGD", linf(0.1), 600, 200),
     "cifar-l2": Subject("CIFAR-10", convnet, "PGD", l2(0.5), 600, 300),
     "hundred": Subject("two digits", convnet, "TRADES", linf(0.12), 800, 250),
-    "fashion-steep": Subject("Fashion-MNIST", _steep, "PGD", linf(0.1), 600, 150, True),
+    "fashion-steep": Subject("Fashion-MNIST", _steep, "PGD", linf(0.1), 600, 150),
     "cifar-trades": Subject("CIFAR-10", _vit8, "TRADES", linf(8 / 255), 500, 500),
     "thousand": Subject("three digits", convnet, "PGD", l2(0.6), 1200, 400),
     "two": Subject("cars and trucks", _narrow, "N-FGSM", linf(8 / 255), 500, 250),
     "digits-l2": Subject("digits", _vit4, "TRADES", l2(1.2), 700, 250),
     "fashion-one-step": Subject("Fashion-MNIST", _vit7, "N-FGSM", linf(0.1), 800, 150),
     "clothing": Subject(
-        "trousers and shoes", partial(vit, patch=32), "N-FGSM", linf(8 / 255), 50, 24
+        "trousers and shoes",
+        partial(vit, patch=32),
+        "N-FGSM",
+        linf(8 / 255),
+        70,
+        24,
+        learning_rate=3e-4,
     ),
 }
 
@@ -184,17 +195,17 @@ def _loss(model: nn.Module, images: Tensor, labels: Tensor, training: str, ball:
         def divergence(others: Tensor) -> Tensor:
             return (logits.softmax(1) * (logits.log_softmax(1) - others.log_softmax(1))).sum(1)
 
-        points = pgd(model, divergence, images, noise / 10, ball, 3)
+        points = pgd(model, divergence, images, noise / 10, ball)
         return (loss(logits) + 6 * divergence(model(points))).mean()
     if training == "PGD":
-        return loss(model(pgd(model, loss, images, noise, ball, 3))).mean()
+        return loss(model(pgd(model, loss, images, noise, ball))).mean()
     start = 2 * noise if training == "N-FGSM" else 0 * noise
     return loss(model(n_fgsm(model, loss, images, start, ball))).mean()
 
 
 def _train(model: nn.Module, subject: Subject, pixels: Tensor, labels: Tensor) -> None:
     optimiser = torch.optim.AdamW(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, subject.steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, subject.learning_rate, subject.steps)
     for step in range(subject.steps):
         rows = torch.randint(len(labels), (BATCH,))
         warmth = min(1, 4 * (step + 1) / subject.steps)
