@@ -18,6 +18,7 @@ SECONDS_TO_SEND = 5
 
 _work: Work
 _outside_work: threading.Lock
+"""Held while the process waits for an item or sends a result, when it must not be ended."""
 
 
 @contextmanager

@@ -112,7 +112,10 @@ def _is_saved(retraining: _Retraining) -> bool:
 
 
 def checkpoint_key(study_id: str, settings: Settings, title: str) -> str:
-    """Data and initial weights are fixed for a study id, so the key omits them."""
+    """Data and initial weights are fixed for a study id, so the key omits them.
+
+    Stored checkpoints are named by it, so its form must not change.
+    """
     used = training_settings(settings.flat())
     model, train = (
         {

@@ -35,7 +35,7 @@ def train_one(space: Space, output: Path) -> None:
     show_plan(space, inputs)
     say(f"Device      {hardware.describe(device)}")
     identity = json.dumps(
-        [training_settings(settings.flat()), content_hashes(inputs)], sort_keys=True
+        [training_settings(settings.flat()), content_hashes(space, inputs)], sort_keys=True
     )
     key = hashlib.sha256(identity.encode()).hexdigest()[:16]
     checkpoint = output / f"checkpoint-{key}.pt"

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
-from study.errors import StudyError
+from study.errors import StudyError, Unscorable
 from study.files import check_writable, write_json
 from study.logs import logging_to
 from study.pipeline.comparisons import compare_arms, cost_of_robustness
@@ -45,16 +45,18 @@ def run_study(launch: Launch, verbose: bool = False) -> dict[str, Any]:
     space, inputs = launch.space, Inputs.gather(launch.space)
     with ExitStack() as stack:
         stack.enter_context(exclusive(launch.folder / "driver.lock", say))
-        folder = open_study(launch.folder, space, inputs, launch.written, launch.bundled_sha256)
+        folder = open_study(launch.folder, space, inputs, launch.written, launch.bundled)
         stack.enter_context(logging_to(folder.path / "study.log", verbose))
         show_plan(space, inputs)
         standings.show_search_plan(folder, grid_size(space))
+        if folder.note:
+            say(f"            {folder.note}")
         write_trials(folder)
         mirror = stack.enter_context(Mirror(folder, say))
         with Study(folder, inputs, on_change=mirror.update) as study:
             try:
                 summary = dict(run_stages(study))
-            except StudyError:
+            except (StudyError, Unscorable):
                 write_report(folder)  # It shows why no trial could win.
                 raise
         write_json(folder.path / SUMMARY, summary)

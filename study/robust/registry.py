@@ -1,7 +1,10 @@
 """Losses and training attacks by name. Checking a name needs no torch."""
 
+import ast
+import hashlib
+import inspect
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -66,8 +69,24 @@ def load_parts(space: Space) -> None:
             runpy.run_path(module) if module.endswith(".py") else import_module(module)
         except Exception as error:  # It is the user's code.
             raise InputError(f"imports: cannot import {module} ({cause(error)}).") from error
+    for registry, name in _parts_of(space):
+        registry.check(name)
+
+
+def code_hashes(space: Space) -> list[str]:
+    """Of each of the `imports`, without comments and layout, if the space uses a user's part."""
+    if not any(name in registry.users_own() for registry, name in _parts_of(space)):
+        return []
+    files = (
+        m if m.endswith(".py") else inspect.getfile(import_module(m)) for m in space.base.imports
+    )
+    sources = (ast.unparse(ast.parse(Path(file).read_bytes())) for file in files)
+    return [hashlib.sha256(source.encode()).hexdigest()[:16] for source in sources]
+
+
+def _parts_of(space: Space) -> Iterator[tuple[Registry, str]]:
     for variant in space.variants.values():
         for registry in REGISTRIES:
             options = variant.ranges.get(registry.setting)
             for name in options.extremes if options else [variant.fixed[registry.setting]]:
-                registry.check(name)
+                yield registry, name

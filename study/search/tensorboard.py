@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,10 +41,15 @@ class TensorBoard(Callback):
                 event = Event(summary=summary, step=result["epoch"], wall_time=time.time())
                 writer.write_event(event)
             writer.flush()
-            if result["done"]:
-                self.writers.pop(file_name(trial.config["name"])).close()
         except OSError as error:  # It is only a view of the journal.
             logging.getLogger(__name__).warning("Not written to TensorBoard: %s", cause(error))
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        if writer := self.writers.pop(file_name(trial.config["name"]), None):
+            with suppress(OSError):
+                writer.close()
 
     def _writer(self, run: str) -> EventsWriter:
         if run not in self.writers:

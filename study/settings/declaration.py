@@ -44,7 +44,10 @@ def compared_by_contents(default: Any = UNSET) -> Any:
 
 
 def may_change(default: Any = UNSET, *, older: Any = UNSET, ordinary: Any = UNSET) -> Any:
-    """No finished trial's score depends on it, so it may change between launches."""
+    """No finished trial's score depends on it, so it may change between launches.
+
+    When its default changes, `older` gives the former one.
+    """
     return _field(default, Declaration("none", older, ordinary))
 
 

@@ -6,12 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+from study import __version__
 from study.errors import InputError, nearest, redact
 from study.settings.schema import FIELDS, SECTIONS
 from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
 from study.settings.space import Space
 from study.settings.validation import check_known, quote
 from study.settings.yaml_text import MAX_BYTES, parse
+
+
+@dataclass(frozen=True)
+class Bundled:
+    """A space that comes with the package, as a launch found it."""
+
+    name: str
+    sha256: str
+    release: str = __version__
 
 
 @dataclass(frozen=True)
@@ -22,8 +32,9 @@ class Request:
     """The space's settings by dotted key, if one was named."""
     overrides: Sequence[str] = ()
     data: str | None = None
-    bundled_sha256: str | None = None
-    """Of the file, if it comes with the package."""
+    bundled: Bundled | None = None
+    is_path: bool = False
+    """Whether the space was given as a file, and not by a bundled one's name."""
 
     def applied_to(self, settings: dict[str, Any]) -> dict[str, Any]:
         flat = dict(settings)
@@ -53,8 +64,9 @@ def read_request(space: str | Path | None, overrides: Sequence[str], data: str |
     # In a clone, the file may be the original of the copy in the installed package.
     twin = bundled_spaces().get(path.stem)
     is_bundled = path.parent.name == "search_spaces" and twin and twin.read_bytes() == content
-    digest = hashlib.sha256(content).hexdigest() if is_bundled else None
-    return Request({"name": path.stem} | _dotted(document), overrides, data, digest)
+    bundled = Bundled(path.stem, hashlib.sha256(content).hexdigest()) if is_bundled else None
+    settings = {"name": path.stem} | _dotted(document)
+    return Request(settings, overrides, data, bundled, is_path=path == Path(space))
 
 
 def read_space(space: str, overrides: Sequence[str] = (), data: str | None = None) -> Space:

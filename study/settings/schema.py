@@ -35,7 +35,7 @@ class Settings(Section):
     """Methods to compare, by name, each with its own `train` and `model` settings or ranges."""
     seeds: list[Seed] = may_change([])
     """Each arm's winner is retrained on these. `[]`: the three after `seed`, if there are arms."""
-    imports: list[ModuleOrFile] = may_change([])
+    imports: list[ModuleOrFile] = compared_by_contents([])
     """Your `.py` files or modules that register losses or training attacks."""
     data: DataSettings
     model: ModelSettings

@@ -15,7 +15,10 @@ def as_they_ran(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def training_settings(flat: dict[str, Any]) -> dict[str, Any]:
-    """Those that one training run's result depends on, in a form that adding a setting keeps."""
+    """Those that one training run's result depends on.
+
+    A setting at its `older` value is left out, so adding one changes no stored run's key.
+    """
     return {
         key: value
         for key, value in flat.items()

@@ -65,9 +65,11 @@ class Checkpoints:
             raise StudyError(f"The finished {_file(trial)} has gone from {self.location}.")
         return state
 
-    def copy_to(self, other: "Checkpoints") -> None:
+    def copy_to(self, other: "Checkpoints", trials: int) -> None:
+        """Those of the first `trials` trials, and of retrainings."""
+        later = {_file(trial) for trial in self.trials() if trial >= trials}
         for name in self._names():
-            if name.endswith(".pt"):
+            if name.endswith(".pt") and name not in later:
                 other._write(name, self._read(name))
 
     def trials(self) -> set[int]:

@@ -1,12 +1,12 @@
 """The study folder. docs/study-folder.md describes its format."""
 
-import json
 import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from study.errors import InputError
 from study.files import read_versioned
 from study.settings.space import Space
 from study.store.checkpoints import Checkpoints
@@ -25,6 +25,8 @@ class StudyFolder:
     checkpoints: Checkpoints
     provenance: dict[str, Any]
     """The `versions` of the last launch, and the facts of its `data`."""
+    note: str = ""
+    """What the user should know of how it was opened."""
 
     @property
     def tensorboard(self) -> Path:
@@ -41,10 +43,11 @@ class StudyFolder:
 
     def exported(self) -> set[int]:
         """The trial that `best/` holds, if any. An epoch's timings tell it from all others."""
+        from study.models.folder import read_card  # Reading a study's results needs no torch.
+
         try:
-            epoch = json.loads((self.path / "best/model.json").read_bytes())["validation"]
-            seconds = epoch["seconds"]
-        except (OSError, ValueError, KeyError, TypeError):
+            seconds = read_card(self.path / "best")["validation"]["seconds"]
+        except (InputError, KeyError, TypeError):
             return set()
         return {t.number for t in self.journal.trials if t.history and t.best.seconds == seconds}
 

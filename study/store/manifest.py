@@ -1,11 +1,12 @@
 """study.json: a study's id and settings, and what a later launch must match."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from study.errors import InputError
 from study.files import read_versioned, write_json
+from study.settings.reader import Bundled
 from study.settings.space import Space
 from study.settings.stored import as_they_ran
 from study.settings.validation import validate_as
@@ -25,8 +26,8 @@ class Manifest:
     """The `versions` of the last launch, and the facts of its `data`."""
     written: list[str] | None = None
     """The settings that were given, and not defaults. Format 1 does not say."""
-    bundled_sha256: str | None = None
-    """Of the bundled space that the settings came from, as it was then."""
+    bundled: Bundled | None = None
+    """The bundled space that the settings came from, as it was then."""
     checkpoints: str = ""
     """The checkpoints' subfolder, if it is not the id."""
     inode: int | None = None
@@ -47,7 +48,7 @@ class Manifest:
             raise InputError(f"The settings in {MANIFEST} cannot be used. {error}") from None
 
     def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, {"format": FORMAT} | vars(self))
+        write_json(folder / MANIFEST, {"format": FORMAT} | asdict(self))
 
 
 def read_manifest(folder: Path) -> Manifest | None:

@@ -10,6 +10,7 @@ import study
 from study.errors import InputError, some
 from study.files import PARTIAL, refuse_to_replace
 from study.models.outputs import check_evaluation_output, check_model_output
+from study.settings.reader import Bundled
 from study.settings.space import Space
 from study.settings.stored import changes_between, differences
 from study.store.folder import StudyFolder, checkpoints_of
@@ -31,12 +32,16 @@ def open_study(
     space: Space,
     inputs: Inputs,
     written: list[str] | None = None,
-    bundled_sha256: str | None = None,
+    bundled: Bundled | None = None,
 ) -> StudyFolder:
-    """The caller holds the folder's lock. The last two are as in the manifest."""
+    """The caller holds the folder's lock. `written` and `bundled` go into study.json."""
     path.mkdir(parents=True, exist_ok=True)
-    identity, before = content_hashes(inputs), read_manifest(path)
+    identity, before = content_hashes(space, inputs), read_manifest(path)
     _check_nothing_is_in_the_way(path, is_new=not before)
+    note = ""
+    if before and before.settings().get("search.storage") and before.inode != path.stat().st_ino:
+        note = f"Its checkpoints were copied from {checkpoints_of(path, before).location}."
+        before = _with_own_checkpoints(path, before)
     if before and not _can_go_on(path, before, space, identity):
         checkpoints_of(path, before).keep_only(())
         (path / JOURNAL).unlink()
@@ -49,14 +54,10 @@ def open_study(
         identity=identity,
         provenance={"versions": versions, "data": data.facts()},
         written=written and sorted(written),
-        bundled_sha256=bundled_sha256,
+        bundled=bundled,
         checkpoints=before.checkpoints if before else "",
         inode=path.stat().st_ino,
     )
-    if before and space.base.search.storage and before.inode != manifest.inode:
-        # This may be a copy of a study folder, and the original still needs its checkpoints.
-        manifest = replace(manifest, checkpoints=f"{manifest.id}-{uuid.uuid4().hex[:8]}")
-        checkpoints_of(path, before).copy_to(checkpoints_of(path, manifest))
     checkpoints = checkpoints_of(path, manifest)
     checkpoints.prepare()
     manifest.write(path)
@@ -64,7 +65,16 @@ def open_study(
         for leftover in path.glob(f"{folder}/*.{'[0-9a-f]' * 8}{PARTIAL}"):
             leftover.unlink()
     journal = Journal(path / JOURNAL)
-    return StudyFolder(path, manifest.id, space, journal, checkpoints, manifest.provenance)
+    return StudyFolder(path, manifest.id, space, journal, checkpoints, manifest.provenance, note)
+
+
+def _with_own_checkpoints(path: Path, shared: Manifest) -> Manifest:
+    """The folder may be a copy, whose original still needs the checkpoints in search.storage."""
+    inode = path.stat().st_ino
+    own = replace(shared, checkpoints=f"{shared.id}-{inode}", inode=inode)
+    trials = len(Journal(path / JOURNAL).trials)
+    checkpoints_of(path, shared).copy_to(checkpoints_of(path, own), trials)
+    return own
 
 
 def _check_nothing_is_in_the_way(path: Path, is_new: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from study.errors import InputError, some
 from study.settings.declaration import UNSET
-from study.settings.reader import Request, check_source
+from study.settings.reader import Bundled, Request, check_source
 from study.settings.schema import DECLARED
 from study.settings.space import Space
 from study.settings.stored import changes_between
@@ -18,58 +18,74 @@ class Launch:
     folder: Path
     space: Space
     written: list[str] | None = None
-    bundled_sha256: str | None = None
-    """Both as in the manifest."""
+    """The settings that were given, and not defaults, if that is known."""
+    bundled: Bundled | None = None
+    """The bundled space that the settings came from."""
     note: str = ""
 
 
 def plan_launch(request: Request, folder: Path) -> Launch:
     manifest = read_manifest(folder) if request.file is not None else require_manifest(folder)
-    if not manifest:
-        flat = request.applied_to(request.file or {})
-        launch = Launch(folder, Space.from_flat(flat), list(flat), request.bundled_sha256)
-    elif request.file is None:
+    if manifest:
+        manifest.stored_space()  # So that a damaged study.json is blamed, and not the request.
+    if manifest and request.file is None:
         launch = _with_own_settings(request, folder, manifest)
+    elif manifest and _bundled_space_may_have_changed(request, manifest):
+        launch = _with_changed_bundled_space(request, folder, manifest)
     else:
-        launch = _with_file(request, folder, manifest)
+        launch = _with_file(request, folder, _former_defaults(manifest) if manifest else {})
     check_source(launch.space.base.data)
     return launch
+
+
+def _with_file(request: Request, folder: Path, defaults: dict[str, Any]) -> Launch:
+    flat = request.applied_to(request.file or {})
+    return Launch(folder, Space.from_flat(defaults | flat), list(flat), request.bundled)
 
 
 def _with_own_settings(
     request: Request, folder: Path, manifest: Manifest, note: str = ""
 ) -> Launch:
-    manifest.stored_space()  # Its faults are the file's, not the request's.
     space = Space.from_flat(request.applied_to(manifest.settings()))
     written = manifest.written and list({*manifest.written, *request.applied_to({})})
-    return Launch(folder, space, written, manifest.bundled_sha256, note)
+    return Launch(folder, space, written, manifest.bundled, note)
 
 
-def _with_file(request: Request, folder: Path, manifest: Manifest) -> Launch:
-    stored, flat = manifest.stored_space(), request.applied_to(request.file or {})
-    # A later release may have changed a bundled space, which must not stop its studies.
-    is_newer = request.bundled_sha256 not in (None, manifest.bundled_sha256)
+def _bundled_space_may_have_changed(request: Request, manifest: Manifest) -> bool:
+    now, then = request.bundled, manifest.bundled
+    if now and manifest.written is None:  # Format 1 has only the study's name to go by.
+        return request.applied_to(request.file or {})["name"] == manifest.space.get("name")
+    return bool(now and then and now.name == then.name and now.sha256 != then.sha256)
+
+
+def _with_changed_bundled_space(request: Request, folder: Path, manifest: Manifest) -> Launch:
+    """A later release's version of the space must neither stop a study nor change it."""
+    own = _with_own_settings(request, folder, manifest).space
     try:
-        space = Space.from_flat(_former_defaults(manifest) | flat)
-        changed = list(changes_between(stored, space))
+        launch = _with_file(request, folder, _former_defaults(manifest))
     except InputError:
-        if not is_newer:
-            raise
         changed = ["its settings"]
-    if is_newer and changed:
-        note = (
-            f"The bundled space differs from this study in {some(changed, 4)}. The study goes on "
-            "with its own settings; another --output would start one with the space's."
-        )
-        return _with_own_settings(request, folder, manifest, note)
-    return Launch(folder, space, list(flat), request.bundled_sha256)
+    else:
+        then, now = manifest.bundled, request.bundled
+        # Within one release, a file that is named by its path was edited by the user.
+        is_edited = then and now and then.release == now.release and request.is_path
+        before, after = own.flat(), launch.space.flat()
+        differing = [key for key in after if before[key] != after[key]]
+        changed = list(changes_between(own, launch.space)) if is_edited else differing
+        if not changed:
+            return launch
+    note = (
+        f"The bundled space differs from this study in {some(changed, 4)}. The study goes on with "
+        "its own settings and any --set. Another --output would start one with the space's."
+    )
+    return _with_own_settings(request, folder, manifest, note)
 
 
 def _former_defaults(manifest: Manifest) -> dict[str, Any]:
     """The study's values for what nobody set. They stay, whatever the defaults are today."""
 
     def was_default(key: str) -> bool:
-        if key in ("arms", "seeds"):  # Each is stored as worked out from the other.
+        if key in ("arms", "seeds"):  # Given either one, the other is stored filled in.
             return False
         if manifest.written is None:
             return DECLARED[key].effect == "result" or DECLARED[key].older is not UNSET

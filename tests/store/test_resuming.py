@@ -12,20 +12,21 @@ from study.pipeline.retraining import checkpoint_key
 from study.results.report.page import write_report
 from study.settings import reader
 from study.settings.declaration import UNSET
+from study.settings.reader import read_space
 from study.settings.schema import DECLARED, flatten
 from study.settings.stored import as_they_ran
 from study.settings.validation import validate
 from study.store.folder import read_study
 from study.store.opening import open_study
 from study.training.inputs import Inputs
-from tests.helpers import FORMAT_1, curve, read_json, write_space
+from tests.helpers import FORMAT_1, ROOT, curve, read_json, write_space
 from tests.stored.write_format_1 import GAMMA, write_scans
 
 
 def reopen(folder, space=None, *overrides, data=None):
     launch = study_launch(space, overrides, data, folder)
     inputs = Inputs.gather(launch.space)
-    return open_study(folder, launch.space, inputs, launch.written, launch.bundled_sha256)
+    return open_study(folder, launch.space, inputs, launch.written, launch.bundled)
 
 
 def begin(folder, epochs=1):
@@ -51,6 +52,14 @@ def test_a_setting_added_since_format_1_says_what_older_studies_had():
     assert stored.keys() <= DECLARED.keys()
     for key in DECLARED.keys() - stored.keys():
         assert DECLARED[key].effect != "result" or DECLARED[key].older is not UNSET, key
+
+
+def test_a_default_that_changed_since_format_1_says_what_it_was():
+    stored = flatten(read_json(FORMAT_1 / "finished/study.json")["space"])
+    today = read_space(str(FORMAT_1 / "space.yaml"), [GAMMA]).flat()
+    for key, value in stored.items():
+        if DECLARED[key].effect == "none" and today[key] != value:
+            assert DECLARED[key].older == value, key
 
 
 @pytest.mark.parametrize("arguments", [(), (FORMAT_1 / "space.yaml", GAMMA)])
@@ -116,6 +125,37 @@ def test_a_later_bundled_space_leaves_a_study_as_it_ran(tmp_path, monkeypatch, c
         reopen(out, "space", "train.epochs=4")
 
 
+@pytest.mark.parametrize("is_format_1", [True, False])
+def test_a_bundled_spaces_budget_changes_only_by_the_users_edit(tmp_path, monkeypatch, is_format_1):
+    (tmp_path / "search_spaces").mkdir()
+    path, out = write_space(tmp_path / "search_spaces"), tmp_path / "out"
+    other = path.with_name("other.yaml")
+    other.write_text(
+        path.read_text().replace('"small"', '"other"').replace('"epochs": 3', '"epochs": 4')
+    )
+    monkeypatch.setattr(reader, "bundled_spaces", lambda: {"space": path, "other": other})
+    begin(reopen(out, "space"))
+    if is_format_1:
+        edit(out / "study.json", lambda m: [m.pop(key) for key in ("written", "bundled")])
+    with pytest.raises(InputError, match="epochs: was 3, is now 4"):
+        reopen(out, "other")
+    write_space(path.parent, {"search.trials": 99})
+    assert reopen(out, "space").space.base.search.trials == 16
+    assert reopen(out, path).space.base.search.trials == (16 if is_format_1 else 99)
+
+
+def test_a_users_loss_is_compared_by_its_code(tmp_path):
+    code, loss = (ROOT / "docs/examples/own_loss.py").read_text(), tmp_path / "loss.py"
+    space = write_space(tmp_path, {"imports": [str(loss)], "train.loss": "half_clean"})
+    loss.write_text(code)
+    begin(reopen(tmp_path / "out", space))
+    loss.write_text(code + "# A comment.\n")
+    assert reopen(tmp_path / "out").journal.trials
+    loss.write_text(code.replace("loss / 2", "loss / 3"))
+    with pytest.raises(InputError, match="hash of their code"):
+        reopen(tmp_path / "out")
+
+
 def test_arms_go_on_with_their_own_settings(tmp_path):
     arms = {"arms": {"base": {}, "b": {"train": {"sigma": {"low": 0.01, "high": 0.1}}}}}
     space = write_space(tmp_path, arms)
@@ -151,11 +191,13 @@ def test_a_checkpoint_of_other_settings_is_refused(tmp_path):
 def test_copies_of_a_study_do_not_share_checkpoints_but_a_moved_one_keeps_its_own(tmp_path):
     space = write_space(tmp_path, {"search.storage": str(tmp_path / "storage")})
     original = begin(reopen(tmp_path / "one", space))
-    copy = reopen(shutil.copytree(tmp_path / "one", tmp_path / "two"))
+    shutil.copytree(tmp_path / "one", tmp_path / "two")
+    begin(original)
+    copy = reopen(tmp_path / "two")
     assert copy.checkpoints.trials() == {0}
     copy.checkpoints.keep_only(())
     moved = reopen((tmp_path / "one").rename(tmp_path / "three"))
-    assert (moved.checkpoints, moved.checkpoints.trials()) == (original.checkpoints, {0})
+    assert (moved.checkpoints, moved.checkpoints.trials()) == (original.checkpoints, {0, 1})
 
 
 def test_the_exported_winner_stays_a_finalist_without_its_checkpoint(finished):
