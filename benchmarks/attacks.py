@@ -156,7 +156,6 @@ def main() -> None:
     add = parser.add_argument
     add("--fashion", type=Path, required=True, help="Fashion-MNIST's four gzipped files")
     add("--cifar", type=Path, required=True, help="CIFAR-10 as folders of images")
-    add("--clothing", type=Path, required=True, help="the clothing photographs as folders")
     add("--cache", type=Path, default=Path("studies/benchmark-models"))
     add("--models", nargs="+", choices=subjects, default=list(zoo.BENCHMARK))
     add("--tables", nargs="+", default=["fast", "standard", "curves"])
@@ -168,7 +167,7 @@ def main() -> None:
     cache = arguments.cache
     cache.mkdir(parents=True, exist_ok=True)
 
-    sources = zoo.Sources(arguments.fashion, arguments.cifar, arguments.clothing)
+    sources = zoo.Sources(arguments.fashion, arguments.cifar)
     problems, references = {}, {}
     for name in arguments.models:
         subject = subjects[name]

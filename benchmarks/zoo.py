@@ -22,7 +22,6 @@ from study.settings.sections.train import TrainSettings
 
 Examples = tuple[Tensor, Tensor]
 """Images as bytes, and their labels."""
-BATCH = 64
 pgd, n_fgsm = (kind(TrainSettings(attack_steps=3)).perturb for kind in (Pgd, NFgsm))
 
 
@@ -46,10 +45,10 @@ def _fashion(folder: Path, split: str) -> Examples:
     return _shuffled(read("images-idx3", 16).reshape(-1, 1, 28, 28), read("labels-idx1", 8))
 
 
-def _photos(folder: Path, side: int, classes: tuple[str, ...] = ()) -> Examples:
+def _photos(folder: Path, classes: tuple[str, ...] = ()) -> Examples:
     names = classes or sorted(path.name for path in folder.iterdir())
     files = [sorted((folder / name).iterdir())[:1500] for name in names]
-    images = [Image.open(path).convert("RGB").resize((side, side)) for f in files for path in f]
+    images = [Image.open(path).convert("RGB") for f in files for path in f]
     labels = np.repeat(range(len(names)), list(map(len, files)))
     return _shuffled(np.stack(images).transpose(0, 3, 1, 2), labels)
 
@@ -63,11 +62,16 @@ def _numbers(digits: Examples, length: int) -> Examples:
     return grids, labels[picks] @ 10 ** torch.arange(length)
 
 
+def _enlarged(fashion: Examples) -> Examples:
+    """T-shirts and trousers at 224 pixels."""
+    images, labels = (values[fashion[1] < 2][:1000] for values in fashion)
+    return F.interpolate(images, 224, mode="bilinear"), labels
+
+
 @dataclass(frozen=True)
 class Sources:
     fashion: Path
     cifar: Path
-    clothing: Path
 
 
 @cache
@@ -77,9 +81,9 @@ def examples(sources: Sources, data: str, split: str) -> Examples:
         "two digits": lambda: _numbers(_digits(split), 2),
         "three digits": lambda: _numbers(_digits(split), 3),
         "Fashion-MNIST": lambda: _fashion(sources.fashion, split),
-        "CIFAR-10": lambda: _photos(sources.cifar / split, 32),
-        "cars and trucks": lambda: _photos(sources.cifar / split, 32, ("automobile", "truck")),
-        "trousers and shoes": lambda: _photos(sources.clothing / split, 224, ("pants", "shoes")),
+        "CIFAR-10": lambda: _photos(sources.cifar / split),
+        "cars and trucks": lambda: _photos(sources.cifar / split, ("automobile", "truck")),
+        "enlarged": lambda: _enlarged(_fashion(sources.fashion, split)),
     }[data]()
 
 
@@ -101,6 +105,13 @@ class Contrast(nn.Module):
         return (self.gain * (images - 0.5) + 0.5).clamp(0, 1)
 
 
+class Ripple(nn.Module):
+    """Barely changes a pixel, but often reverses its gradient."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images + 0.01 * (250 * images).sin()
+
+
 def convnet(
     shape: torch.Size, classes: int, width: int = 16, activation: type[nn.Module] = nn.ReLU
 ) -> nn.Module:
@@ -112,6 +123,10 @@ def convnet(
 
 def clipping(shape: torch.Size, classes: int, gain: float, width: int) -> nn.Module:
     return nn.Sequential(Contrast(gain), *convnet(shape, classes, width))
+
+
+def rippled(shape: torch.Size, classes: int) -> nn.Module:
+    return nn.Sequential(Ripple(), *convnet(shape, classes, 12))
 
 
 def vit(shape: torch.Size, classes: int, patch: int, width: int = 64, depth: int = 2) -> nn.Module:
@@ -134,6 +149,7 @@ class Subject:
     """How many test images are attacked."""
     training_radius: float | None = None
     learning_rate: float = 3e-3
+    batch_size: int = 64
 
     @property
     def is_vit(self) -> bool:
@@ -174,14 +190,16 @@ BENCHMARK = {
     "two": Subject("cars and trucks", _narrow, "N-FGSM", linf(8 / 255), 500, 250),
     "digits-l2": Subject("digits", _vit4, "TRADES", l2(1.2), 700, 250),
     "fashion-one-step": Subject("Fashion-MNIST", _vit7, "N-FGSM", linf(0.1), 800, 150),
-    "clothing": Subject(
-        "trousers and shoes",
+    "fashion-ripple": Subject("Fashion-MNIST", rippled, "FGSM", linf(0.1), 600, 150),
+    "large": Subject(
+        "enlarged",
         partial(vit, patch=32),
         "N-FGSM",
-        linf(8 / 255),
-        70,
-        24,
+        linf(0.1),
+        300,
+        20,
         learning_rate=3e-4,
+        batch_size=8,
     ),
 }
 
@@ -207,7 +225,7 @@ def _train(model: nn.Module, subject: Subject, pixels: Tensor, labels: Tensor) -
     optimiser = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, subject.learning_rate, subject.steps)
     for step in range(subject.steps):
-        rows = torch.randint(len(labels), (BATCH,))
+        rows = torch.randint(len(labels), (subject.batch_size,))
         warmth = min(1, 4 * (step + 1) / subject.steps)
         ball = Ball(subject.ball.norm, warmth * (subject.training_radius or subject.ball.radius))
         optimiser.zero_grad()
