@@ -198,6 +198,8 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     result = score(
         evaluation, workers, model.classes, arguments.model, card.get("data"), validation
     )
+    if card.get("unfinished"):
+        result["warnings"].append("Its training is unfinished: this is the best epoch so far.")
     write_evaluation(output, evaluation, result, model.classes)
     show_evaluation(result)
     say(f"Written to {output / 'evaluation.json'}")

@@ -59,7 +59,7 @@ def refuse_to_replace(paths: Iterable[Path]) -> None:
     if names := [str(path) for path in paths]:
         raise InputError(
             f"This would replace what study did not write: {some(names, 5)}. "
-            "Choose another --output, or move that away."
+            "Move that away, or write to another place."
         )
 
 

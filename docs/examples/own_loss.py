@@ -1,7 +1,5 @@
 """A loss of your own. Use it with --set 'imports=[own_loss.py]' --set train.loss=half_clean."""
 
-import torch.nn.functional as F
-
 from study.robust.losses import RobustLoss, one_pass, register_loss
 from study.robust.trh import cross_entropy_trh
 
@@ -12,6 +10,6 @@ class HalfClean(RobustLoss):
 
     def terms(self, forward, images, adversarial, labels, moments=None):
         features, logits = one_pass(forward, images, adversarial)
-        loss = sum(F.cross_entropy(z, labels, reduction="none") for z in logits)
+        loss = sum(self.cross_entropy(logits, which, labels, moments) for which in (0, 1))
         trh = sum(cross_entropy_trh(f, z, self.bias) for f, z in zip(features, logits, strict=True))
         return loss / 2, trh / 2

@@ -27,6 +27,7 @@ NAMES = {
     "split": ("split subset set",),
 }
 FLAGS = {"0": False, "0.0": False, "1": True, "1.0": True}
+_SPLIT_FLAGS = ("isvalid", "isval", "isvalidation", "istest", "istrain", "istraining")
 SEPARATORS = ",;\t|"
 MOST_LINES_ABOVE_THE_HEADER = 20
 
@@ -100,6 +101,12 @@ def find_columns(
                 f"{where}: name the column {like[0]!r} exactly {role}, set data.{role}_column, "
                 "or drop it."
             )
+    flagged = [header.cells[i] for i in spare if _plain(header.cells[i]) in _SPLIT_FLAGS]
+    if flagged and "split" not in places and settings.layout == "inferred":
+        raise InputError(
+            f"{where}: the column {flagged[0]!r} seems to mark the held-out images. Make it a "
+            "column `split` of train, val and test, or set data.layout: literal to ignore it."
+        )
     if "label" in places:
         return Columns(places, [])
     if len(spare) == 1:

@@ -16,9 +16,9 @@ from study.data.sketches import FLIPS, LENGTH
 # Distances are between sketches of length 1.
 FARTHEST = 0.25
 ROUNDING = 0.005
-# A copy lies within this share of the distance to that nearest neighbour. The second, stricter
-# entry is for an image with so many copies that they are all of its first neighbours.
-SHARE_BY_NEIGHBOUR = {12: 0.35, 48: 0.18}
+# A copy lies within this share of the distance to that nearest neighbour. The later, stricter
+# entries are for an image with so many copies that they are all of its first neighbours.
+SHARE_BY_NEIGHBOUR = {12: 0.35, 48: 0.18, 250: 0.15}
 MOST_NEIGHBOURS = max(SHARE_BY_NEIGHBOUR)
 TREES, LEAF = 8, 128
 # Up to this many images, every pair is compared.

@@ -97,7 +97,8 @@ def _unwrapped(root: Path, name: str) -> str:
 
 def _splits_inside_classes(listing: Listing) -> dict[str, Listing]:
     """The splits of a folder that holds <class>/train/ and <class>/test/, or else none."""
-    inside = [SPLITS_BY_SPELLING.get(name.split("/")[1].lower(), "") for name in listing.names]
+    spellings = dict.fromkeys(("eval", "dev", "holdout"), "val") | SPLITS_BY_SPELLING
+    inside = [spellings.get(name.split("/")[1].lower(), "") for name in listing.names]
     if "" in inside or len(found := set(inside)) < 2:
         return {}
     rows = {split: np.flatnonzero(np.array(inside) == split) for split in SPLIT_NAMES}

@@ -31,14 +31,21 @@ def images_to_score(
     training carved out, and `bit_depth` is the one that it had. Deeper files raise it.
     """
     source, near = dataset.source, dataset.settings.copies != "exact"
-    listing, place = _choose(dataset, seen, carved or [])
-    check_classes(f"data.source: {dataset.settings.source}", listing, classes)
+    where, names = f"data.source: {dataset.settings.source}", carved or []
+    listing, place = _choose(dataset, seen, names)
+    check_classes(where, listing, classes)
     dataset.bit_depth = max(dataset.bit_depth, bit_depth or 0)
     images = dataset.at_one_bit_depth(lambda: dataset.read(listing, size, classes))
+    if seen and source.folder and "test" not in source.splits and set(listing.names) <= set(names):
+        if len(seen.unseen) and seen.held_out(images).mean() < 0.5:  # Only the names are the same.
+            return images_to_score(dataset, size, classes, limit, seed, seen, None, bit_depth)
+        if missing := len(names) - len(listing):
+            check_classes(where, source.splits["train"], classes)  # One may have been renamed.
+            place += f", of which {missing:,} more have gone"
     pool = Pool({"test": images}, near, ["test"] * source.has_no_copies)
 
     if seen and seen.lacks_sketches and near and source.folder:
-        seen = _with_sketches(seen, dataset, listing, size)
+        seen = with_sketches(seen, dataset, size, listing.names)
     known = pool.seen_by(seen)
     # The model's own test images were judged when it was trained, among all of its images.
     settled = np.isin(pool.digests, seen.unseen if seen else []) & ~known
@@ -57,8 +64,11 @@ def images_to_score(
         rows = np.union1d(own[np.unique(pool.digests[own], return_index=True)[1]], others)
     split = dataset.stored(pool.select("test", rows[stratified(pool.labels[rows], limit, seed)]))
 
+    is_known = seen is not None and not (near and source.folder and seen.lacks_sketches)
     sample = f" of {len(rows):,}" * (len(split) < len(rows))
-    lines = [f"{len(split):,}{sample} {'held-out ' * (seen is not None)}images, {place}"]
+    lines = [f"{len(split):,}{sample} {'held-out ' * is_known}images, {place}"]
+    if seen and not is_known:
+        lines.append("This model knows its images only by hash, so near-copies may be among them.")
     if seen is None:
         lines.append("Whether these weights were trained or picked on them is not known.")
     if known.any():
@@ -99,9 +109,9 @@ def _choose(dataset: Dataset, seen: Seen | None, carved: list[str]) -> tuple[Lis
     return source.splits["train"], "from all of it, since it has no test split"
 
 
-def _with_sketches(seen: Seen, dataset: Dataset, scored: Listing, size: int) -> Seen:
+def with_sketches(seen: Seen, dataset: Dataset, size: int, scored: Sequence[str] = ()) -> Seen:
     """The first format has only digests, but the images themselves may be among the others."""
-    taken = set(scored.names)
+    taken = set(scored)
     for listing in dataset.source.splits.values():
         if others := listing.select(np.flatnonzero([name not in taken for name in listing.names])):
             with suppress(InputError):  # A bad file among them must not stop the evaluation.

@@ -108,6 +108,11 @@ class Seen:
         )
         return np.where(settled, exact, np.isin(groups[len(self) :], groups[: len(self)]))
 
+    def held_out(self, split: Split) -> np.ndarray:
+        """For each image of the split, whether it is one of the model's own test images."""
+        found = np.isin([split.digests, *self._digests_as_seen(split)], self.unseen)
+        return np.logical_or.reduce(found)
+
     def _digests_as_seen(self, split: Split) -> list[np.ndarray]:
         """The split's digests under each other way in which seen images were decoded."""
         if not (files := split.originals):

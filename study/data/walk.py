@@ -18,6 +18,8 @@ def entries(folder: Path | str) -> list[os.DirEntry[str]]:
             kept = [e for e in found if not e.name.startswith(".") and e.name not in _LITTER]
     except OSError as error:
         raise InputError(f"Cannot list {str(folder)[:300]}: {error.strerror}.") from None
+    if any(entry.name == "evaluation.json" for entry in kept):  # An output among the data.
+        kept = [entry for entry in kept if entry.name != "examples.png"]
     return sorted(kept, key=lambda entry: entry.name)
 
 

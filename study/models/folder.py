@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from contextlib import suppress
 from dataclasses import asdict
 from operator import itemgetter
 from pathlib import Path
@@ -11,6 +12,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from study.data.dataset import Dataset
+from study.data.scored import with_sketches
 from study.data.seen import Seen
 from study.data.splits import Splits
 from study.errors import InputError, cause
@@ -30,7 +33,9 @@ from study.models.outputs import (
 )
 from study.models.weights import read_file
 from study.settings.schema import Settings, nest
+from study.settings.sections.data import DataSettings
 from study.settings.stored import as_they_ran
+from study.settings.validation import validate_section
 
 FORMAT = 2
 
@@ -123,20 +128,37 @@ def folder_of(weights: str | Path) -> Path | None:
     if path.is_dir():
         return path
     for file in (path, path.resolve()):
-        if file.name == WEIGHTS and is_ours(file.with_name(CARD)) and is_ours(file):
+        if (
+            file.name == WEIGHTS
+            and file.with_name(SEEN).exists()
+            and is_ours(file)
+            and is_ours(file.with_name(CARD))
+        ):
             return file.parent
     return None
 
 
-def read_seen(folder: Path, descendants: tuple[Path, ...] = ()) -> Seen:
-    """The images that the saved model and its parents were trained or validated on."""
+def read_seen(folder: Path, source: str | None = None, descendants: tuple[Path, ...] = ()) -> Seen:
+    """The images that the saved model and its parents were trained or validated on.
+
+    `source` is the data that they will be looked for in.
+    """
+    if not model_file(folder, SEEN).exists():
+        raise InputError(
+            f"{folder} has no {SEEN}, so the images that it saw are not known. Use its {WEIGHTS} "
+            "as someone else's weights instead, with --weights or model.weights."
+        )
     card, lineage = read_card(folder), (*descendants, folder.resolve())
     size, resize = card["architecture"]["image_size"], card["preprocessing"]["resize"]
     seen = Seen.read(model_file(folder, SEEN), size, resize)
+    if seen.lacks_sketches and source not in (None, card["settings"]["data"]["source"]):
+        with suppress(InputError):  # Its own images may still be where they were.
+            own = Dataset(validate_section(DataSettings, card["settings"]["data"]))
+            seen = with_sketches(seen, own, size)
     # Format 1 recorded only the model's own images.
     start = card["format"] == 1 and card["settings"]["model"].get("weights")
     if start and (parent := folder_of(start)) and parent.resolve() not in lineage:
-        return seen | read_seen(parent, lineage)
+        return seen | read_seen(parent, source, lineage)
     return seen
 
 
@@ -144,6 +166,13 @@ def load_model(model_dir: str | Path) -> Classifier:
     """The saved model: float32, in evaluation mode, from N×3×H×W in [0, 1] to logits."""
     folder = Path(model_dir)
     card, weights = read_card(folder), read_file(model_file(folder, WEIGHTS))
+    with model_file(folder, WEIGHTS).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if card.get("weights_file_sha256", digest) != digest:
+        raise InputError(
+            f"{folder / WEIGHTS} is damaged, or is not the file that {CARD} describes. Restore it. "
+            f"If you changed it on purpose, delete weights_file_sha256 from {CARD}."
+        )
     architecture, classes = Architecture(**card["architecture"]), card["classes"]
     net = backbones.create(architecture.name)
     with torch.random.fork_rng(devices=[]):

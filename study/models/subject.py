@@ -50,7 +50,7 @@ def open_subject(
         model.classes,
         limit,
         seed,
-        read_seen(folder),
+        read_seen(folder, dataset.settings.source),
         carved,
         reading["bit_depth"],
     )

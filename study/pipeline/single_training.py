@@ -17,6 +17,7 @@ from study.results.wording import beside_constant
 from study.settings.space import Space
 from study.settings.stored import training_settings
 from study.store.lock import exclusive
+from study.store.manifest import MANIFEST
 from study.training.checkpoint import decode, encode
 from study.training.distributed import WorkerGroup
 from study.training.epochs import Epoch, robustness_collapse
@@ -28,6 +29,8 @@ from study.training.trainer import Trainer
 def train_one(space: Space, output: Path) -> None:
     settings = space.base
     check_model_output(output)
+    if output.name in ("best", "ordinary") and (output.parent / MANIFEST).exists():
+        raise InputError(f"--output: {output} is a study's own model. Choose another folder.")
     if (start := settings.model.weights) and output in (Path(start), Path(start).parent):
         _check_start_is_kept(Path(start), output)
     hardware.keep_freed_memory()

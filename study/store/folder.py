@@ -28,6 +28,13 @@ class StudyFolder:
     note: str = ""
     """What the user should know of how it was opened."""
 
+    def __post_init__(self) -> None:
+        searched = {arm: space.ranges.keys() for arm, space in self.space.variants.items()}
+        if any(trial.point.keys() != searched.get(trial.arm) for trial in self.journal.trials):
+            raise InputError(
+                f"{self.path / JOURNAL} is another study's: it searched other settings."
+            )
+
     @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"

@@ -143,6 +143,8 @@ class Journal:
 def _read(trial: FrozenTrial) -> Trial:
     notes = trial.user_attrs
     assert trial.datetime_start
+    if trial.state in (TrialState.COMPLETE, TrialState.PRUNED) and "epoch 1" not in notes:
+        raise ValueError(f"trial {trial.number} has ended with no epochs")
     return Trial(
         number=trial.number,
         state=next(name for name, state in STATES.items() if state == trial.state),

@@ -65,7 +65,7 @@ class Inputs:
             if base.train.checkpoint_activations:
                 checkpoint_activations(trial)
         folders = dict.fromkeys(folder_of(model.weights) for model in models if model.weights)
-        seen = [read_seen(folder) for folder in folders if folder]
+        seen = [read_seen(folder, base.data.source) for folder in folders if folder]
         inherited = reduce(operator.or_, seen) if seen else None
         for size in {self.architecture(model).image_size for model in models}:
             self.splits[size] = dataset.splits(size, base.evaluate.limit, base.seed, inherited)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from study.errors import InputError
 from study.models.adaptation import checkpoint_activations
 from study.models.classifier import Classifier
 from study.models.fast.compiled import CompiledView
@@ -45,6 +46,17 @@ def _strides_over_one_pixel(model: nn.Module, sample: Tensor, dtype: torch.dtype
         isinstance(layer, nn.Conv2d) and max(layer.stride) > 1 and min(shape[-2:]) == 1
         for layer, shape in layers
     )
+
+
+def _checked(terms: Any, images: int, loss: str) -> tuple[Tensor, Tensor]:
+    """A user's loss that returned a batch's mean would be divided by the batch size twice."""
+    shapes = [getattr(term, "shape", None) for term in terms] if isinstance(terms, tuple) else []
+    if shapes != [(images,)] * 2:
+        raise InputError(
+            f"train.loss: `terms` of {loss!r} must return two tensors, the loss and its TrH, each "
+            'with one value an image. Pass reduction="none", and return zeros for no TrH.'
+        )
+    return terms
 
 
 class _TrainingPass(nn.Module):
@@ -154,7 +166,8 @@ class Updater:
         for number, (images, adversarial, labels) in enumerate(parts, 1):
             more_to_come = self.group.size > 1 and number < len(parts)
             with self.forward.no_sync() if more_to_come else nullcontext():
-                losses, traces = self.loss.terms(self.forward, images, adversarial, labels, moments)
+                terms = self.loss.terms(self.forward, images, adversarial, labels, moments)
+            losses, traces = _checked(terms, len(images), train.loss)
             # DistributedDataParallel averages the workers' gradients, where they should add up.
             yield torch.stack([losses.sum(), traces.sum()]) * (self.group.size / batch_size)
 

@@ -1,17 +1,19 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import timm
 import torch
 from PIL import Image
+from sklearn.datasets import load_digits
 
 import study
 from study import evaluate as evaluate_command
 from study.errors import InputError
 from study.models.folder import save_model
-from tests.helpers import ROOT, read_csv, read_json, small_trainer
+from tests.helpers import FORMAT_1, ROOT, read_csv, read_json, small_trainer
 
 
 def write_images(folder, count):
@@ -154,3 +156,44 @@ def test_a_model_folder_of_format_1_gets_its_figure_again(tmp_path):
     after = read_json(folder / "evaluation.json")
     for field in ("clean", "robust", "weights_sha256", "data_sha256"):
         assert after[field] == before[field]
+
+
+def test_carved_images_are_known_by_their_contents_not_their_names(evaluate, home, tmp_path):
+    assert evaluate("model --data", write_images(tmp_path / "others", 61))["images"] == 183
+    renamed = shutil.copytree(home / "images", tmp_path / "renamed")
+    (renamed / "7").rename(renamed / "seven")
+    with pytest.raises(InputError, match="'seven'"):
+        evaluate("model --data", renamed)
+
+
+def test_an_output_among_the_data_is_no_class(evaluate, home, tmp_path):
+    data = shutil.copytree(home / "new", tmp_path / "data")
+    shutil.copytree(FORMAT_1 / "finished/evaluation", data / "evaluation")
+    assert evaluate("model --data", data)["images"] == 30
+
+
+def test_a_model_of_format_1_is_not_tested_on_near_copies_elsewhere(evaluate, tmp_path):
+    digits = load_digits()
+    for number, (image, label) in enumerate(zip(digits.images, digits.target, strict=True)):
+        (folder := tmp_path / "copies" / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray((image * 15).astype(np.uint8)).save(folder / f"{number}.png")
+    evaluate("--limit 60 --data", tmp_path / "copies", FORMAT_1 / "model")
+    data = small_trainer().data
+    seen = {*data.train.names, *data.val.names}
+    assert not seen & {Path(name).stem for name in scored(tmp_path)}
+
+
+def test_damaged_weights_are_refused(home, tmp_path):
+    folder = shutil.copytree(home / "model", tmp_path / "model")
+    path = folder / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(InputError, match="is damaged"):
+        study.load_model(folder)
+
+
+def test_a_model_published_without_its_seen_images_is_someone_elses(evaluate, home, tmp_path):
+    folder = shutil.copytree(home / "model", tmp_path / "model")
+    (folder / "seen.npy").unlink()
+    with pytest.raises(InputError, match="with --weights"):
+        evaluate("--data new", folder)
+    assert evaluate("test_vit --data new --weights", folder / "model.safetensors")["clean"] > 0.9

@@ -41,10 +41,11 @@ def test_edited_copies_are_found_and_distinct_images_stay(monkeypatch, draw, few
     assert len(set(groups[:420])) >= 0.99 * 420
 
 
-def test_an_image_with_thirty_copies_is_one_image():
-    versions = [saved_again(photo(0), quality) for quality in range(65, 95)]
+@pytest.mark.parametrize("count", [30, 70])
+def test_an_image_with_many_copies_is_one_image(count):
+    versions = [saved_again(photo(0), quality) for quality in range(95 - count, 95)]
     groups = groups_of(versions + [photo(seed) for seed in range(1, 40)])
-    assert (len(set(groups[:30])), len(set(groups))) == (1, 40)
+    assert (len(set(groups[:count])), len(set(groups))) == (1, 40)
 
 
 @pytest.mark.parametrize("count", [4, 30])

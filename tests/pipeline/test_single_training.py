@@ -75,6 +75,10 @@ def test_starting_weights_and_label_files_are_never_replaced(tmp_path):
     folder = shutil.copytree(FORMAT_1 / "model", tmp_path / "model")
     with pytest.raises(InputError, match="starting weights"):
         train_one(small_space({"model.weights": str(folder / "model.safetensors")}), folder)
+    with pytest.raises(InputError, match="a study's own model"):
+        train_one(
+            small_space(), shutil.copytree(FORMAT_1 / "finished", tmp_path / "study") / "best"
+        )
     (folder / "images.csv").write_text("path,label\n")
     train_one(small_space(QUICK), folder)
     assert (folder / "images.csv").read_text() == "path,label\n"

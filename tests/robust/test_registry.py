@@ -42,3 +42,16 @@ def test_a_users_attack_is_the_one_that_training_runs(tmp_path, monkeypatch):
 def test_a_bundled_name_cannot_be_taken():
     with pytest.raises(InputError, match="is bundled"):
         LOSSES.register("AT")(type("Mine", (), {}))
+
+
+@pytest.mark.parametrize(
+    "reduce", [lambda loss: (loss.mean(), loss), lambda loss: loss, lambda loss: (loss, None)]
+)
+def test_a_loss_must_give_a_value_for_each_image(monkeypatch, reduce):
+    class Reduced(LOSSES["at"]):
+        def terms(self, *arguments):
+            return reduce(super().terms(*arguments)[0])
+
+    monkeypatch.setitem(LOSSES.parts, "reduced", Reduced)
+    with pytest.raises(InputError, match="one value an image"):
+        small_trainer({"train.loss": "reduced"}).take_step()

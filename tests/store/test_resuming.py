@@ -229,3 +229,13 @@ def test_a_damaged_manifest_is_named(finished, damage):
     for opening in (read_study, reopen):
         with pytest.raises(InputError, match=r"study\.json|format 99"):
             opening(finished)
+
+
+def test_a_journal_that_is_not_the_studys_whole_one_is_named(finished):
+    lines = (journal := finished / "trials.journal").read_bytes().splitlines(keepends=True)
+    journal.write_bytes(b"".join(line for line in lines if b'{"epoch ' not in line))
+    with pytest.raises(InputError, match="no epochs"):
+        read_study(finished)
+    shutil.copy(FORMAT_1 / "stopped/trials.journal", journal)
+    with pytest.raises(InputError, match="another study's"):
+        read_study(finished)
