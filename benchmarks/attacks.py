@@ -131,11 +131,11 @@ def compare_standard(problems: dict[str, Problem], references: dict[str, list[Ou
         )
 
 
-def compare_curves(problems: dict[str, Problem]) -> None:
-    """Eight radii, from a quarter of the model's own to twice it."""
+def compare_curves(problems: dict[str, Problem], count: int) -> None:
+    """Evenly spaced radii, up to twice the model's own."""
     header("Model", "One curve, s", "Each radius, s", "Ratio", "Most images apart")
     for name, (*rest, ball) in problems.items():
-        radii = [ball.radius * quarters / 4 for quarters in range(1, 9)]
+        radii = [ball.radius * (2 * step / count) for step in range(1, count + 1)]
         result, seconds = timed((*rest, ball), preset="fast", curve=radii)
         alone = [timed((*rest, Ball(ball.norm, radius)), preset="fast") for radius in radii]
         total = sum(spent for _, spent in alone)
@@ -159,6 +159,7 @@ def main() -> None:
     add("--cache", type=Path, default=Path("studies/benchmark-models"))
     add("--models", nargs="+", choices=subjects, default=list(zoo.BENCHMARK))
     add("--tables", nargs="+", default=["fast", "standard", "curves"])
+    add("--radii", type=int, default=8, help="in a curve; an even number")
     add("--seeds", type=int, default=1, help="of the reference. Any that are kept are shown too.")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -184,7 +185,7 @@ def main() -> None:
     if "standard" in arguments.tables:
         compare_standard(problems, references)
     if "curves" in arguments.tables:
-        compare_curves(problems)
+        compare_curves(problems, arguments.radii)
 
 
 if __name__ == "__main__":

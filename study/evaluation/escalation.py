@@ -18,13 +18,16 @@ REACH = 50
 
 def in_doubt(progress: Progress, radius: int, headline: int) -> np.ndarray:
     """It reads only what the first run of `fast` saved, so resuming does not change it."""
-    gain = max(_mean_gain(progress, radius), _mean_gain(progress, headline))
+    gain = _mean_gain(progress, [headline])
+    if radius != headline:
+        # Only close images are searched at such a radius. The others were, at a larger one.
+        gain = max(gain, _mean_gain(progress, list(range(radius, len(progress.radii)))))
     if gain < NEGLIGIBLE_GAIN:
         return np.zeros(len(progress.labels), bool)
     return progress.shares[radius] <= REACH * np.maximum(gain, progress.search_gains[radius])
 
 
-def _mean_gain(progress: Progress, radius: int) -> float:
-    gains = progress.search_gains[radius]
-    searched = (progress.status_of(radius, FAST) == Status.HELD) | (gains > 0)
-    return float(gains.sum() / max(1, searched.sum()))
+def _mean_gain(progress: Progress, radii: list[int]) -> float:
+    gains = progress.search_gains[radii]
+    held = np.stack([progress.status_of(radius, FAST) == Status.HELD for radius in radii])
+    return float(gains.sum() / max(1, (held | (gains > 0)).sum()))
