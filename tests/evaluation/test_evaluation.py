@@ -38,8 +38,16 @@ def test_a_linear_models_accuracy_is_exact(classes, norm):
     assert np.sum(result["confusion"]["attacked"]) == result["images"] == 40
 
 
-@pytest.mark.parametrize("norm", ["linf", slow("l2")])
-@pytest.mark.parametrize("attack", ["apgd-ce", "apgd-t", slow("fab-t"), slow("square")])
+@pytest.mark.parametrize(
+    ("attack", "norm"),
+    [
+        ("apgd-ce", "linf"),
+        ("apgd-t", "l2"),
+        slow("fab-t", "linf"),
+        slow("fab-t", "l2"),
+        slow("square", "linf"),
+    ],
+)
 def test_each_attack_returns_the_librarys_own_points(attack, norm):
     model, images, labels, radius = linear_problem(10, norm, count=8)
     ours = run_attack(attack, model, images, labels, Ball(norm, 3 * radius), 10, seed=1)

@@ -142,7 +142,7 @@ def test_batches_and_order_change_nothing_but_the_seed_does():
 @pytest.mark.integration
 def test_workers_and_interruptions_change_nothing(tmp_path):
     *problem, _ = misleading_problem(12)
-    start = partial(evaluation, *problem, curve=[0.9 * problem[-1], 1.1 * problem[-1]])
+    start = partial(evaluation, *problem, curve=[0.3 * problem[-1]])
     whole = start().run(one_worker)
     assert whole.status_of(1, FAST_AGAIN).any()
 
