@@ -41,8 +41,8 @@ _NO_GRADIENT = (
 
 
 @torch.no_grad()
-def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.ndarray, bool]:
-    """Its logits on the sample's first two images, and whether they are random (never)."""
+def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> np.ndarray:
+    """Its logits on the sample's first two images."""
     model = frozen_copy(model).cpu().float()
     images = to_images(sample, torch.device("cpu"))
     with torch.random.fork_rng(devices=[]):
@@ -71,7 +71,7 @@ def check_model(model: nn.Module, sample: np.ndarray, split: Split) -> tuple[np.
             others = torch.cat([1 - images, torch.rand_like(images).round()])
             if _varies(logits := torch.cat([logits, model(others)]), noise):
                 _check_logits(model, images, logits)
-    return probe.numpy(), False
+    return probe.numpy()
 
 
 def _respond(model: nn.Module, images: Tensor) -> Any:

@@ -57,7 +57,7 @@ class Evaluation:
         self.weights = weights_hash(self.model)
         rows = np.unique(np.linspace(0, len(self.split) - 1, 16).astype(int))
         self.sample = self.split.pixels[rows]
-        probe, _ = check_model(self.model, self.sample, self.split)
+        probe = check_model(self.model, self.sample, self.split)
         self.classes = probe.shape[1]
         inputs = (PROGRESS_FORMAT, version("pyautoattack"), self.weights, self.split.fingerprint)
         threat = (self.settings.norm, self.radii, self.library_attacks, self.seed)
