@@ -11,10 +11,10 @@ model:
 
 train:
   loss: at
-  epochs: 6
+  epochs: 12
   batch_size: 32
   attack_steps: 2
-  learning_rate: 5e-4
+  learning_rate: 1.5e-3
   gamma: {low: 1e-6, high: 3e-3, log: true}    # weight of ‖θ‖²
   sigma: {low: 0.005, high: 0.12, log: true}   # TrH has the weight σ²/2
   epsilon: {low: 0.1, high: 0.25}              # radius of the training attack
@@ -24,4 +24,4 @@ evaluate:
   epsilon: 0.15            # every trial is scored at this radius
 
 search:
-  trials: 16
+  trials: 12
