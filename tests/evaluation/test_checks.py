@@ -106,17 +106,17 @@ SOUND = {
 @pytest.mark.parametrize("count", [1, 16])
 @pytest.mark.parametrize("kind", SOUND)
 def test_a_sound_model_passes(kind, count):
-    probe, is_random = check(Around(relu_net(), SOUND[kind]), count=count)
-    assert len(probe) == min(2, count) and not is_random
+    probe = check(Around(relu_net(), SOUND[kind]), count=count)
+    assert len(probe) == min(2, count)
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_convnext"])
 def test_untrained_convolutional_networks_pass(name):
-    assert check(timm.create_model(name, num_classes=2), side=32)[0].shape == (2, 2)
+    assert check(timm.create_model(name, num_classes=2), side=32).shape == (2, 2)
 
 
 def test_a_pretrained_vit_passes(vit):
-    assert check(vit, side=16)[0].shape == (2, 5)
+    assert check(vit, side=16).shape == (2, 5)
 
 
 def problem():
