@@ -16,7 +16,7 @@ from study.models.outputs import EXAMPLES, IMAGE_TABLE, RESULT
 from study.results.console import progress_bar, say
 from study.results.judgement import figures, judged
 from study.results.spreadsheet import write_csv
-from study.results.wording import extra_data_note, threat_of
+from study.results.wording import curve_attacks_of, extra_data_note, threat_of
 
 _COLUMNS = ("image", "label", "clean", "attacked", "robust", "broken_by", "broken_at")
 _TILE, _CAPTION, _GAP = 128, 16, 8
@@ -108,7 +108,9 @@ def evaluation_lines(result: dict[str, Any]) -> list[str]:
     details.append(f"Accuracy left after each attack: {', '.join(after)}")
     if len(result["curve"]) > 1:
         curve = (f"{point['epsilon']:.4g}: {point['robust']:.1%}" for point in result["curve"])
-        details.append(f"Robust accuracy by ε: {', '.join(curve)}")
+        details.append(
+            f"Robust accuracy by ε, under {curve_attacks_of(result)}: {', '.join(curve)}"
+        )
     details += [*result["adaptations"], extra_data_note(result.get("extra_training_images")) or ""]
     return [
         *(f"Warning: {warning}" for warning in result["warnings"]),

@@ -31,7 +31,13 @@ def attacks_of(result: Mapping[str, Any]) -> str:
     """What `robust` withstood. The standard preset runs `fast` after AutoAttack."""
     if result["method"] == "AutoAttack" and "fast" in result.get("after_attack", ()):
         return "AutoAttack + fast"
-    return "the fast attack" if result["method"] == "fast" else result["method"]
+    return "the fast attack" if result["method"] == "Fast attack" else result["method"]
+
+
+def curve_attacks_of(result: Mapping[str, Any]) -> str:
+    if (attacks := attacks_of(result)) != "AutoAttack + fast":
+        return attacks
+    return f"{attacks} at ε = {result['epsilon']:.4g}, and the fast attack at any other"
 
 
 def points(difference: float) -> str:

@@ -8,6 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from study.errors import InputError
 
+# No two images of up to 4096×4096 are this far apart under L2, and float32 overflows far beyond.
+LARGEST_RADIUS = 10_000
+
 
 def read_number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -31,6 +34,8 @@ def absolute(path: str) -> str:
 
 
 def check_radius(key: str, radius: float, norm: str) -> None:
+    if radius > LARGEST_RADIUS:
+        raise InputError(f"{key}: {radius:g} is too large, since pixels run from 0 to 1.")
     if norm == "linf" and radius >= 1:
         raise InputError(
             f"{key}: {radius:g} is too large for L∞, since pixels run from 0 to 1. "

@@ -53,7 +53,7 @@ def test_an_arms_name_stays_text(tmp_path):
 
 
 def test_an_arm_that_does_not_beat_the_constant_answer_is_not_called_better(tmp_path):
-    comparison = table("a") | {"constant": 0.6, "image_shape": [3, 8, 8], "method": "fast"}
+    comparison = table("a") | {"constant": 0.6, "image_shape": [3, 8, 8], "method": "Fast attack"}
     write_comparison(tmp_path, comparison)
     rows = read_csv(tmp_path / "comparison.csv")
     assert (rows[3]["verdict"], rows[3]["constant"]) == ("no better than constant", "0.6")

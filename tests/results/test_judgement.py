@@ -17,7 +17,7 @@ from tests.results.studies import (
     with_fast,
 )
 
-PLAIN = {"method": "fast", "after_attack": {}, "warnings": []}
+PLAIN = {"method": "Fast attack", "after_attack": {}, "warnings": []}
 
 
 @pytest.mark.parametrize(

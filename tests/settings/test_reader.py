@@ -75,6 +75,7 @@ def test_ranges_are_typed_by_their_setting(read):
 @pytest.mark.parametrize(
     ("override", "words"),
     [
+        ("evaluate={norm: l2, curve: [1e30]}", ["evaluate.curve", "too large"]),
         ("evaluate.epsilon=8", ["evaluate.epsilon", "8/255"]),
         ("train.epsilon={low: 0.1, high: 4}", ["train.epsilon", "4/255"]),
         ("train.gama=1", ["train.gama", "train.gamma"]),

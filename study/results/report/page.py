@@ -11,7 +11,7 @@ from study.files import refuse_to_replace, write_bytes
 from study.results import judgement
 from study.results.console import say
 from study.results.report.contents import gather
-from study.results.wording import attacks_of, brief, points
+from study.results.wording import attacks_of, brief, curve_attacks_of, points
 from study.store.folder import StudyFolder
 
 # Every release's page.html has this in its head.
@@ -69,6 +69,7 @@ def _render(contents: dict[str, Any]) -> str:
     )
     templates.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
     templates.filters |= {"brief": brief, "points": points, "attacks": attacks_of}
+    templates.filters["curve_attacks"] = curve_attacks_of
     return templates.get_template("page.html").render(contents)
 
 
