@@ -43,7 +43,7 @@ SMALL = {
 }
 
 
-# For what takes too long for CI. docs/architecture.md lists them.
+# For what takes too long for CI. docs/development.md lists them.
 LONG = pytest.mark.skipif(not os.environ.get("STUDY_LONG_TESTS"), reason="needs STUDY_LONG_TESTS=1")
 
 
