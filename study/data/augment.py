@@ -24,15 +24,16 @@ _STRENGTHS: dict[str, Callable[[float], tuple[float, ...]]] = {
 }
 
 
-def crop_and_flip(pixels: np.ndarray, draws: np.ndarray, flip: bool) -> np.ndarray:
-    """`draws` has three numbers from 0 to 1 for each image."""
-    size = pixels.shape[-1]
-    margin = max(1, size // 8)
-    padded = np.pad(pixels, [(0, 0), (0, 0), (margin, margin), (margin, margin)])
+def crop_and_flip(pixels: np.ndarray, draws: np.ndarray, kind: str) -> np.ndarray:
+    """`kind` is `data.augment`, and `draws` has three numbers from 0 to 1 for each image."""
+    size, reflects = pixels.shape[-1], kind.startswith("shift")
+    margin = max(1, size // (16 if reflects else 8))
+    margins = [(0, 0), (0, 0), (margin, margin), (margin, margin)]
+    padded = np.pad(pixels, margins, "reflect" if reflects else "constant")
     top, left = (draws[:, :2] * (2 * margin + 1)).astype(int).T
     windows = sliding_window_view(padded, (size, size), axis=(2, 3))
     pixels = np.ascontiguousarray(windows[np.arange(len(pixels)), :, top, left])
-    flipped = flip & (draws[:, 2] < 0.5)
+    flipped = kind.endswith("flip") & (draws[:, 2] < 0.5)
     pixels[flipped] = pixels[flipped][..., ::-1]
     return pixels
 

@@ -69,7 +69,7 @@ class Batches:
         pixels, labels = self._plain(step, places)
         if (kind := self.settings.data.augment) != "none":
             draws = self._random(_CROPS, step).random((self.batch_size, 3))[places]
-            pixels = augment.crop_and_flip(pixels, draws, flip=kind == "crop_flip")
+            pixels = augment.crop_and_flip(pixels, draws, kind)
         if magnitude := self.settings.train.randaugment:
             seeds = self._random(_OPERATIONS, step).integers(2**32, size=self.batch_size)[places]
             pixels = augment.rand_augment(pixels, seeds, magnitude)

@@ -32,7 +32,7 @@ def flat_images(values):
     st.booleans(),
     st.fixed_dictionaries(
         {
-            "data.augment": st.sampled_from(["none", "crop", "crop_flip"]),
+            "data.augment": st.sampled_from(["none", "shift_flip", "crop", "crop_flip"]),
             "data.balance": st.booleans(),
             "train.mixup": st.sampled_from([0, 0.5]),
             "train.cutmix": st.sampled_from([0, 1]),
@@ -55,6 +55,19 @@ def test_augmentation_shifts_and_flips():
     source = batches(pixels, [0] * 400, {"data.augment": "crop_flip", "train.batch_size": 400})
     _, rows, columns = np.nonzero(source.load(0, slice(None))[0][:, 0])
     assert (set(rows), set(columns)) == ({2, 3, 4}, {0, 1, 2, 5, 6, 7})
+
+
+@pytest.mark.parametrize(("size", "margin"), [(8, 1), (32, 2)])
+@pytest.mark.parametrize("kind", ["shift", "shift_flip"])
+def test_shifts_are_the_windows_of_the_reflected_image(kind, size, margin):
+    image = np.random.default_rng(0).integers(0, 256, (3, size, size), np.uint8)
+    padded = np.pad(image, [(0, 0), (margin, margin), (margin, margin)], "reflect")
+    starts = range(2 * margin + 1)
+    windows = [padded[:, y : y + size, x : x + size] for y in starts for x in starts]
+    windows += [window[..., ::-1] for window in windows if kind == "shift_flip"]
+    changes = {"data.augment": kind, "train.batch_size": 600}
+    found, _ = batches(np.stack([image] * 600), [0] * 600, changes).load(0, slice(None))
+    assert {each.tobytes() for each in np.asarray(found)} == {each.tobytes() for each in windows}
 
 
 @pytest.mark.parametrize("setting", ["train.mixup", "train.cutmix"])

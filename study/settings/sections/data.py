@@ -20,6 +20,7 @@ from study.settings.values import (
 
 BUILT_IN_SOURCES = ("digits", "cifar10", "cifar100", "fashion-mnist")
 Resize = Literal["whole", "center_crop"]
+Augment = Literal["none", "shift", "shift_flip", "crop", "crop_flip"]
 
 
 class DataSettings(Section):
@@ -49,8 +50,8 @@ class DataSettings(Section):
     """Which images count as one: `near` copies, `exact` ones, or near ones in `test_only`."""
     resize: Annotated[Resize, AnyCase] = changes_result("whole")
     """`whole`, or `center_crop`: the middle 87.5% of the shorter side, as usual for ImageNet."""
-    augment: Annotated[Literal["none", "crop", "crop_flip"], AnyCase] = changes_result("none")
-    """`none`, `crop` (shifts of up to an eighth of the side) or `crop_flip`."""
+    augment: Annotated[Augment, AnyCase] = changes_result("none")
+    """`none`, `shift` (to a 16th of the side), `crop` (to an 8th), `shift_flip`, `crop_flip`."""
     balance: bool = changes_result(False)
     """Draw every class equally often in training, however many images it has."""
     extra: FilePath | None = compared_by_contents(None)
