@@ -22,7 +22,7 @@ from study.models.hardware import best_device, to_device, to_images
 from study.settings.reader import read_space
 from study.settings.schema import Settings
 from study.training.inputs import Inputs
-from study.training.step import learning_rate_factor, warmup
+from study.training.optimizer import learning_rate_at, warmup
 
 DEVICE = best_device()
 ONE_EPOCH = {"model.depth": 4, "train.epochs": 1, "train.batch_size": 64, "data.augment": "none"}
@@ -49,8 +49,7 @@ def plain_training(inputs: Inputs, settings: Settings) -> Classifier:
             value = value + train.sigma**2 / 2 * trh.mean()
         if train.gamma:
             value = value + train.gamma * sum(w.square().sum() for w in model.parameters())
-        factor = learning_rate_factor(step, steps, train.learning_rate_warmup)
-        optimizer.param_groups[0]["lr"] = train.learning_rate * factor
+        optimizer.param_groups[0]["lr"] = learning_rate_at(step, steps, train)
         plain.descend(model, optimizer, value)
     return model.eval()
 

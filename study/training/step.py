@@ -1,6 +1,5 @@
 """One training step: attack, take the objective's gradient, update."""
 
-import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -25,17 +24,7 @@ from study.robust.registry import ATTACKS, LOSSES
 from study.robust.threat import Ball
 from study.settings.schema import Settings
 from study.training.distributed import WorkerGroup
-
-
-def warmup(step: int, steps: int, share: float) -> float:
-    """Rises evenly to 1 over the first `share` of the steps."""
-    return min(1.0, (step + 1) / max(1.0, share * steps))
-
-
-def learning_rate_factor(step: int, steps: int, warmup_share: float) -> float:
-    rising = warmup_share * steps
-    decayed = max(0.0, step - rising) / max(1.0, steps - rising)
-    return warmup(step, steps, warmup_share) * (1 + math.cos(math.pi * decayed)) / 2
+from study.training.optimizer import new_optimizer, radius_share, update
 
 
 def _strides_over_one_pixel(model: nn.Module, sample: Tensor, dtype: torch.dtype) -> bool:
@@ -104,11 +93,7 @@ class Updater:
         bias = model.head.bias is not None
         self.loss: RobustLoss = LOSSES[train.loss](train, bias, group.sum_on_device)
         self.training_attack: TrainingAttack = ATTACKS[train.attack](train)
-        self.optimizer: torch.optim.Optimizer = (
-            torch.optim.Adam(self.weights, betas=(train.momentum, 0.999), fused=True)
-            if train.optimizer == "adam"
-            else torch.optim.SGD(self.weights, momentum=train.momentum, fused=True)
-        )
+        self.optimizer = new_optimizer(model, train, dtype)
         self.average = WeightAverage(model, train.swa) if train.swa else None
         self.generator = torch.Generator(group.device)
 
@@ -116,7 +101,7 @@ class Updater:
         """Train on this worker's rows of the batch. Returns their share of its loss and TrH."""
         train = self.settings.train
         self._seed(step)
-        radius = self.settings.train_epsilon * warmup(step, self.steps, train.epsilon_warmup)
+        radius = self.settings.train_epsilon * radius_share(step, self.steps, train)
         adversarial = self.attack(images, labels, batch_size, radius, self.generator)
         parts = self._micro_batches(images, adversarial, labels)
         if train.awp:
@@ -126,10 +111,7 @@ class Updater:
             values = backpropagate(terms, self.prior, train.gamma, train.sigma)
         if train.clip_norm:
             nn.utils.clip_grad_norm_(self.weights, train.clip_norm, foreach=True)
-        factor = learning_rate_factor(step, self.steps, train.learning_rate_warmup)
-        self.optimizer.param_groups[0]["lr"] = train.learning_rate * factor
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        update(self.optimizer, step, self.steps, train)
         if self.average:
             self.average.update(step)
         return values / self.group.size

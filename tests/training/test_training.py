@@ -14,7 +14,7 @@ from study.robust.threat import Ball
 from study.training.distributed import WorkerGroup
 from study.training.epochs import best_epoch, robustness_collapse
 from study.training.inputs import Inputs
-from study.training.step import Updater, learning_rate_factor, warmup
+from study.training.step import Updater
 from study.training.timing import peak_tensor_bytes
 from study.training.validation import validate
 from tests.helpers import CPU, curve, small_space, small_trainer
@@ -76,13 +76,6 @@ def test_clipping_bounds_the_whole_gradient(vit):
     )
     moved = torch.nn.utils.parameters_to_vector(vit.parameters()) - before
     assert moved.double().norm().item() == pytest.approx(0.1 * 0.5, rel=1e-2)
-
-
-def test_schedules_rise_and_the_rate_then_falls():
-    assert [warmup(step, 8, 0.5) for step in range(6)] == [0.25, 0.5, 0.75, 1, 1, 1]
-    rates = [learning_rate_factor(step, 100, 0.2) for step in range(100)]
-    assert (rates[0], rates[20], rates[60]) == pytest.approx((0.05, 1, 0.5))
-    assert 0 < rates[-1] < 0.001
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

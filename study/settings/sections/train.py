@@ -43,16 +43,24 @@ class TrainSettings(Section):
     """Compute each block's activations again in the backward pass, instead of keeping them."""
     compile: bool = may_change(False)
     """On a GPU, run the training attack's passes as compiled CUDA graphs. Untested on a GPU."""
-    optimizer: Annotated[Literal["adam", "sgd"], AnyCase] = changes_result("adam")
-    """`adam` or `sgd`."""
+    optimizer: Annotated[Literal["muon", "adam", "sgd"], AnyCase] = changes_result("adam")
+    """`adam`, `sgd`, or `muon` for the inner linear layers with Adam for the rest."""
     learning_rate: Positive = changes_result(5e-4)
-    """The peak rate, reached after the warm-up. A cosine then takes it to 0."""
+    """The peak rate, reached after the warm-up."""
+    schedule: Annotated[Literal["linear", "cosine"], AnyCase] = changes_result(
+        "cosine", older="cosine"
+    )
+    """How the rate then falls to 0: `linear` or `cosine`."""
+    weight_decay: NonNegative = changes_result(0.0, older=0.0)
+    """Decoupled decay of the matrices and kernels, as in AdamW, such as 0.05. 0 is off."""
     momentum: Annotated[Share, Field(lt=1)] = changes_result(0.9)
-    """SGD's momentum, or Adam's first β."""
+    """SGD's and Muon's momentum, and Adam's first β."""
     learning_rate_warmup: Share = changes_result(0.2)
     """The share of the steps over which the learning rate rises."""
+    clean_start: Annotated[Share, Field(le=0.5)] = changes_result(0.0, older=0.0)
+    """The share of the steps, at the start, that train with no attack."""
     epsilon_warmup: Share = changes_result(0.25)
-    """The share of the steps over which the training radius rises."""
+    """The share of the steps over which the training radius then rises."""
     clip_norm: NonNegative = changes_result(1.0)
     """The largest gradient norm. 0 is off."""
     label_smoothing: Annotated[Share, Field(lt=1)] = changes_result(0.0)
