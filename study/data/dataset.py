@@ -27,6 +27,7 @@ from study.errors import InputError, some
 from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
 
 T = TypeVar("T")
+_TRAINS_ON_VAL = "Training includes {:,} validation images, so validation scores are not held-out."
 
 
 def open_source(settings: DataSettings) -> Source:
@@ -89,16 +90,19 @@ class Dataset:
             kept.count_once("test")
 
         rows = dict(kept.rows)
+        findings.before_limit = {name: len(rows[name]) for name in ("val", "test")}
         rows["test"] = self._sample(pool, rows["test"], test_limit, seed)
         rows["val"] = self._sample(pool, rows["val"], settings.val_limit, settings.split_seed)
         findings.validated_again = int(seen_or_copy[rows["val"]].sum())
-        splits = {
-            name: self.stored(pool.select(name if name in pool.parts else "train", chosen))
-            for name, chosen in rows.items()
-        }
+        splits = {name: pool.select(name, chosen) for name, chosen in rows.items()}
+        if settings.train_on_validation:
+            # val_limit only saves time, unless the training images are limited too.
+            added = (rows if settings.train_limit else kept.rows)["val"]
+            splits["train"] = splits["train"].followed_by(pool.select("val", added))
+            findings.notes.append(_TRAINS_ON_VAL.format(len(added)))
         return Splits(
             self.classes,
-            **splits,
+            **{name: self.stored(split) for name, split in splits.items()},
             carving=carving,
             duplicates=kept.duplicates,
             resize=settings.resize,
@@ -106,6 +110,7 @@ class Dataset:
             inherited=inherited,
             unseen=pool.digests[kept.rows["test"] if pool.near else []],
             findings=findings,
+            trains_on_val=settings.train_on_validation,
         )
 
     def carved_by_name(self) -> dict[str, Listing]:

@@ -28,6 +28,8 @@ class Pool:
         """A number that an image shares with its copies."""
 
     def select(self, part: str, rows: np.ndarray) -> Split:
+        """A split that the source lacks is carved from `train`."""
+        part = part if part in self.parts else "train"
         return self.parts[part].select(rows - self.rows[part][0])
 
     def named(self, rows: np.ndarray) -> list[str]:

@@ -42,7 +42,8 @@ class Seen:
     @classmethod
     def of(cls, splits: Splits) -> "Seen":
         """The training, validation and extra images, and all that the splits inherited."""
-        used = [split for split in (splits.train, splits.val, splits.extra) if split]
+        val = None if splits.trains_on_val else splits.val
+        used = [split for split in (splits.train, val, splits.extra) if split]
         size = splits.val.pixels[np.arange(1)].shape[-1]
         own = cls(_sketched(used, size, splits.resize, splits.bit_depth))
         return cls((own | splits.inherited if splits.inherited else own).records, splits.unseen)

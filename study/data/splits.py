@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,23 @@ class Split:
         scanned = self.scanned and Scan(self.digests[rows], self.sketches[rows])
         return Split(pixels, self.labels[rows], names, scanned, originals)
 
+    def followed_by(self, other: "Split") -> "Split":
+        """Both are from one source, and still have their originals."""
+        assert self.originals and other.originals
+        both = np.concatenate([self.originals.originals, other.originals.originals])
+        files = replace(self.originals, originals=both)
+        decoded = [s.pixels for s in (self, other) if isinstance(s.pixels, np.ndarray)]
+        return Split(
+            np.concatenate(decoded) if len(decoded) == 2 else files,
+            np.concatenate([self.labels, other.labels]),
+            [*self.names, *other.names],
+            Scan(
+                np.concatenate([self.digests, other.digests]),
+                np.concatenate([self.sketches, other.sketches]),
+            ),
+            files,
+        )
+
     @cached_property
     def digests(self) -> np.ndarray:
         """A hash of each image's pixels."""
@@ -79,6 +96,8 @@ class Findings:
     """How many images are copies or near-copies of an earlier one."""
     conflicts: list[str] = field(default_factory=list)
     """For each image that has copies in several classes, two of their names."""
+    before_limit: dict[str, int] = field(default_factory=dict)
+    """How many images each held-out split had, before its limit."""
     seen_by_parent: dict[str, int] = field(default_factory=dict)
     """By held-out split, how many images were left out because the starting model saw them."""
     validated_again: int = 0
@@ -104,6 +123,8 @@ class Splits:
     unseen: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     """The digests of the test images before any limit, once checked for near-copies."""
     findings: Findings = field(default_factory=Findings)
+    trains_on_val: bool = False
+    """Whether `train` holds the images of `val` too, whose scores are then not held-out ones."""
 
     def facts(self) -> dict[str, Any]:
         """What a result should say of the images that it came from."""
@@ -113,4 +134,4 @@ class Splits:
             "images": {name: len(split) for name, split in splits.items()},
             "sha256": {name: split.fingerprint for name, split in splits.items()},
             "duplicates_left_out": {name: len(names) for name, names in self.duplicates.items()},
-        }
+        } | ({"trained_on_validation": True} if self.trains_on_val else {})

@@ -9,9 +9,10 @@ from PIL import Image
 
 from study.data.images import LazyImages
 from study.data.sampling import stratified
+from study.data.seen import Seen
 from study.errors import InputError
+from tests.helpers import load_splits, write_images
 from tests.helpers import load_splits as load
-from tests.helpers import write_images
 
 
 def test_the_digits_are_divided_without_overlap():
@@ -159,3 +160,27 @@ def test_extra_labels_are_names_where_the_classes_are_numbers(tmp_path):
     np.savez(tmp_path / "extra.npz", x=np.zeros((2, 8, 8), np.uint8), y=[2, 10])
     data = load(tmp_path / "images", extra=str(tmp_path / "extra.npz"))
     assert [data.classes[label] for label in data.extra.labels] == ["2", "10"]
+
+
+@pytest.mark.parametrize("memory_mib", [0, 256])
+@pytest.mark.parametrize("has_val", [False, True])
+def test_training_on_validation_adds_its_images_and_keeps_the_test_split(
+    tmp_path, has_val, memory_mib
+):
+    for name in ("train", "val")[: 1 + has_val]:
+        write_images(tmp_path / name, {"a": 12, "b": 12})
+    apart = load_splits(tmp_path)
+    both = load_splits(tmp_path, train_on_validation=True, val_limit=2, memory_mib=memory_mib)
+    assert both.train.names == [*apart.train.names, *apart.val.names]
+    expected = np.concatenate([apart.train.pixels, apart.val.pixels])
+    assert (both.train.pixels[np.arange(len(expected))] == expected).all()
+    assert both.train.labels.tolist() == [*apart.train.labels, *apart.val.labels]
+    assert both.test.fingerprint == apart.test.fingerprint
+    seen = Seen.of(both)
+    assert len(seen) == len(expected) and seen.holds(apart.val).all()
+    assert both.facts()["trained_on_validation"] and "trained_on_validation" not in apart.facts()
+
+
+def test_training_on_validation_keeps_to_both_limits():
+    data = load_splits("digits", train_on_validation=True, train_limit=30, val_limit=10)
+    assert (len(data.train), len(data.val)) == (40, 10)

@@ -62,6 +62,8 @@ class DataSettings(Section):
     """Train on a seeded subset that keeps the classes' proportions."""
     val_limit: Count | None = changes_result(None)
     """Likewise for validation."""
+    train_on_validation: bool = changes_result(False, older=False)
+    """For `study.train`: also train on the validation images, which are then not held out."""
     holdout: Annotated[Number, Field(gt=0, lt=0.5)] = changes_result(0.15)
     """The share of the images, up to 5,000, carved out for each missing split."""
     split_seed: Seed = changes_result(0)
