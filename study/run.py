@@ -1,12 +1,14 @@
 """`python -m study.run`: search, track and score a whole study."""
 
 import json
+import time
 
 from study.command import finish, space_parser, study_launch
 from study.imports import heavy_imports
 
 
 def main() -> None:
+    started = time.monotonic()
     parser = space_parser(
         "run",
         "Search for the most robust model, track the trials in MLflow, and score the winner with\n"
@@ -52,7 +54,7 @@ def main() -> None:
         with heavy_imports():
             from study.pipeline.stages import run_study
 
-        run_study(launch, arguments.verbose)
+        run_study(launch, arguments.verbose, started)
 
 
 if __name__ == "__main__":

@@ -18,11 +18,13 @@ from study.training.inputs import Inputs
 
 
 class Study(ExitStack):
-    def __init__(self, folder: StudyFolder, inputs: Inputs, on_change: Callable[[], None]) -> None:
-        """`on_change` is called when the journal has changed."""
+    def __init__(
+        self, folder: StudyFolder, inputs: Inputs, on_change: Callable[[], None], started: float
+    ) -> None:
+        """`on_change` is called when the journal has changed. `started` is the command's start."""
         super().__init__()
         self.folder, self.space, self.inputs = folder, folder.space, inputs
-        self.on_change = on_change
+        self.on_change, self.started = on_change, started
 
     @cached_property
     def pool(self) -> Pool:

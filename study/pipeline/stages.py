@@ -1,5 +1,6 @@
 """A whole study, from its settings to its scored winner."""
 
+import time
 from contextlib import ExitStack
 from typing import Any
 
@@ -38,8 +39,14 @@ def run_stages(study: Study) -> Summary:
     return summary
 
 
-def run_study(launch: Launch, verbose: bool = False) -> dict[str, Any]:
-    """Start or resume a study, and return its summary."""
+def run_study(
+    launch: Launch, verbose: bool = False, started: float | None = None
+) -> dict[str, Any]:
+    """Start or resume a study, and return its summary.
+
+    `started` is when the command began, by `time.monotonic`, for a budget that covers all of it.
+    """
+    started = started or time.monotonic()
     check_writable(launch.folder)
     check_report_path(launch.folder)
     space, inputs = launch.space, Inputs.gather(launch.space)
@@ -53,7 +60,7 @@ def run_study(launch: Launch, verbose: bool = False) -> dict[str, Any]:
             say(f"            {folder.note}")
         write_trials(folder)
         mirror = stack.enter_context(Mirror(folder, say))
-        with Study(folder, inputs, on_change=mirror.update) as study:
+        with Study(folder, inputs, mirror.update, started) as study:
             try:
                 summary = dict(run_stages(study))
             except (StudyError, Unscorable):

@@ -26,7 +26,7 @@ class TrialSpec:
 
 class TrialSource(Protocol):
     def next_trial(self) -> TrialSpec | None:
-        """None when there are no more."""
+        """None when there is none for now. It is asked again when a running trial has ended."""
 
     def record(self, key: Any, history: list[Epoch], /) -> bool:
         """Takes a trial's saved epochs. True if it should be pruned."""

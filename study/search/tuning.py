@@ -81,12 +81,17 @@ class SourceSearcher(Searcher):
         self.source, self.pool = source, pool
         self.running: dict[str, TrialSpec] = {}
         self.error: Exception | None = None
+        self.is_waiting = False
+        """The source has no trial until a running one ends."""
 
     def suggest(self, trial_id: str) -> Any:
-        if len(self.running) >= self.pool.capacity():
+        if self.is_waiting or len(self.running) >= self.pool.capacity():
             return None
-        if self.error or not (trial := self.source.next_trial()):
+        if self.error:
             return Searcher.FINISHED
+        if not (trial := self.source.next_trial()):
+            self.is_waiting = bool(self.running)
+            return None if self.running else Searcher.FINISHED
         self.running[trial_id] = trial
         return trial.config()
 
@@ -112,6 +117,7 @@ class SourceSearcher(Searcher):
             if not self.error:
                 self.source.end(trial.key, failure)
         self.pool.release(self.running.pop(trial_id).key)
+        self.is_waiting = False
 
     def raise_error(self) -> None:
         if self.error:

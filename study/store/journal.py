@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from study.errors import InputError, cause
 from study.settings.ranges import Choices, Range
 from study.settings.space import Point
-from study.store.trials import State, Trial, merit
+from study.store.trials import FinalPlan, State, Trial, merit
 from study.training.epochs import Epoch
 
 STATES: dict[State, TrialState] = {
@@ -70,20 +70,31 @@ class Journal:
         notes = self._study.user_attrs
         self.seconds: float = notes.get("seconds", 0.0)
         """Time spent searching, over all launches."""
+        self.final_seconds: float = notes.get("final seconds", 0.0)
+        self.finals = FinalPlan(**notes["finals"]) if "finals" in notes else None
+        self.tested: list[int] = notes.get("tested", [])
+        """The winners that have been scored on the test images."""
         self.trials = [
             replace(_read(trial), rescored=notes.get(f"rescored {trial.number}"))
             for trial in self._study.get_trials(deepcopy=False)
         ]
 
     def begin(
-        self, point: Point, ranges: dict[str, Range], min_clean: float, arm: str = ""
+        self,
+        point: Point,
+        ranges: dict[str, Range],
+        min_clean: float,
+        arm: str = "",
+        final_epochs: int | None = None,
+        repeats: int | None = None,
     ) -> Trial:
         """One line of the journal, so a kill leaves a whole trial or none."""
+        final = {"final_epochs": final_epochs, "repeats": repeats} if final_epochs else {}
         trial = optuna.create_trial(
             state=TrialState.RUNNING,
             params=point,
             distributions=distributions(ranges),
-            user_attrs={"min_clean": min_clean, "arm": arm},
+            user_attrs={"min_clean": min_clean, "arm": arm} | final,
         )
         trial.datetime_start = datetime.now()
         self._study.add_trial(trial)
@@ -126,9 +137,22 @@ class Journal:
         self._study.set_user_attr(f"rescored {number}", robust)
         self.trials[number] = replace(self.trials[number], rescored=robust)
 
-    def spend(self, seconds: float) -> None:
-        self.seconds += seconds
-        self._study.set_user_attr("seconds", self.seconds)
+    def plan(self, finals: FinalPlan) -> None:
+        self._study.set_user_attr("finals", asdict(finals))
+        self.finals = finals
+
+    def mark_tested(self, number: int) -> None:
+        if number not in self.tested:
+            self.tested = [*self.tested, number]
+            self._study.set_user_attr("tested", self.tested)
+
+    def spend(self, seconds: float, on_finals: bool = False) -> None:
+        if on_finals:
+            self.final_seconds += seconds
+            self._study.set_user_attr("final seconds", self.final_seconds)
+        else:
+            self.seconds += seconds
+            self._study.set_user_attr("seconds", self.seconds)
 
     def _id(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
@@ -151,6 +175,8 @@ def _read(trial: FrozenTrial) -> Trial:
         point=dict(trial.params),
         min_clean=notes["min_clean"],
         arm=notes["arm"],
+        final_epochs=notes.get("final_epochs"),
+        repeats=notes.get("repeats"),
         started=trial.datetime_start.timestamp(),
         ended=trial.datetime_complete.timestamp() if trial.datetime_complete else None,
         history=tuple(Epoch(**value) for key, value in notes.items() if key.startswith("epoch ")),

@@ -26,9 +26,19 @@ class Trial:
     rescored: float | None = None
     """Validation accuracy under the APGD preset, for a finalist."""
     arm: str = ""
+    final_epochs: int | None = None
+    """The length of a final trial. None for one of the search's short trials."""
+    repeats: int | None = None
+    """The search trial whose point a final trial has, unless it was the only point."""
+
+    @property
+    def changes(self) -> Point:
+        """Where it departs from the space at its point."""
+        return {"train.epochs": self.final_epochs} if self.final_epochs else {}
 
     def settings(self, space: Space) -> Settings:
-        return space.variants[self.arm].at(self.point | {"search.min_clean": self.min_clean})
+        own = self.point | self.changes | {"search.min_clean": self.min_clean}
+        return space.variants[self.arm].at(own)
 
     @cached_property
     def best(self) -> Epoch:
@@ -37,6 +47,20 @@ class Trial:
     @property
     def seconds(self) -> float:
         return sum(epoch.seconds for epoch in self.history)
+
+
+@dataclass(frozen=True)
+class FinalPlan:
+    count: int
+    """Final trials for each arm."""
+    epochs: int
+    made_for: str
+    """The search and the budget that it followed from."""
+
+
+def searched(trials: Iterable[Trial]) -> list[Trial]:
+    """The trials that tried a new point, which are those that count against `search.trials`."""
+    return [trial for trial in trials if trial.repeats is None]
 
 
 def merit(epoch: Epoch, min_clean: float) -> float:

@@ -1,12 +1,14 @@
 """The search's decisions, on a real record and made-up learning curves."""
 
 import math
+from functools import partial
 
 import pytest
 
 from study.cluster.failure import Failure
 from study.cluster.layout import plan_layout
 from study.errors import InputError, StudyError
+from study.pipeline.final_plan import plan_finals
 from study.search.policy import Policy
 from study.search.sampling import propose
 from study.settings.sections.search import SearchSettings
@@ -18,13 +20,15 @@ from tests.helpers import curve, small_space, write_images
 GAMMA = {"train.gamma": {"low": 1e-6, "high": 1e-2, "log": True}}
 
 
+def open_policy(path, changes=None, groups=2):
+    space = small_space(GAMMA | (changes or {}))
+    folder = open_study(path, space, inputs := Inputs.gather(space))
+    return Policy(folder, lambda trial: None, partial(plan_finals, folder, inputs, groups))
+
+
 @pytest.fixture
 def launch(tmp_path):
-    def launch(changes=None):
-        space = small_space(GAMMA | (changes or {}))
-        return Policy(open_study(tmp_path / "study", space, Inputs.gather(space)), lambda t: None)
-
-    return launch
+    return partial(open_policy, tmp_path / "study")
 
 
 def begin(policy):

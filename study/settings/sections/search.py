@@ -1,9 +1,10 @@
 """The settings under `search`."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from study.settings.declaration import Section, changes_result, may_change
 from study.settings.sections.evaluate import Preset
@@ -22,7 +23,9 @@ class SearchSettings(Section):
     trials: Count = may_change(16)
     """The trial budget, for each arm. Raise it to extend a finished study."""
     hours: Positive | None = may_change(None)
-    """The time budget, over all launches. No trial starts that is expected to overrun it."""
+    """The search's time over all launches, or the whole study's with `final_epochs: auto`."""
+    final_epochs: Annotated[Count | Literal["auto"] | None, AnyCase] = may_change(None, older=None)
+    """Train the best settings again for this many epochs. `auto`: as many as fit in `hours`."""
     sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = may_change("tpe")
     """`tpe`, `random` or `grid`."""
     grid_points: Annotated[Count, Field(ge=2, le=1000)] = may_change(4)
@@ -32,7 +35,7 @@ class SearchSettings(Section):
     prune: bool = may_change(True)
     """Stop a trial that is below the complete trials' median an epoch after ε has warmed up."""
     finalists: Count = may_change(3)
-    """The best trials, scored again on validation with a stronger attack to name the winner."""
+    """The most final trials, and the trials that a stronger attack scores to name the winner."""
     finalist_preset: Annotated[Preset, AnyCase] = changes_result("fast", older="apgd")
     """That attack, as in `evaluate.preset`."""
     retraining_preset: Annotated[Preset | None, AnyCase] = may_change("fast", older=None)
@@ -64,6 +67,22 @@ class SearchSettings(Section):
                 "Credentials and the endpoint belong in the AWS_* environment variables"
             )
         return storage.rstrip("/")
+
+    @field_validator("final_epochs", mode="wrap")
+    @classmethod
+    def _one_rule(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:  # It has a finding for each member of the union.
+            raise ValueError("must be a whole number from 1 up, auto or null") from None
+
+    @model_validator(mode="after")
+    def _auto_has_a_budget(self) -> Self:
+        if self.final_epochs == "auto" and not self.hours:
+            raise ValueError(
+                "search.final_epochs: auto needs search.hours. Set that, or a number of epochs."
+            )
+        return self
 
     @model_validator(mode="after")
     def _only_trials_share_a_gpu(self) -> Self:
