@@ -60,6 +60,12 @@ def study_launch(
     if output is None:
         output = Path("studies", file_name(str(request.applied_to(request.file or {})["name"])))
     launch = plan_launch(request, Path(absolute(str(output))))
+    if launch.space.base.data.train_on_validation:
+        raise InputError(
+            "data.train_on_validation: a study chooses its winner on the validation images, so it "
+            "cannot train on them. Run it without, and then: python -m study.train --from STUDY "
+            "--set data.train_on_validation=true --output DIR"
+        )
     load_parts(launch.space)
     if launch.note:
         print(launch.note, file=sys.stderr)

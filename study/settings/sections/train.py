@@ -34,7 +34,11 @@ class TrainSettings(Section):
     attack_steps: Count = changes_result(10, costliest=max)
     """PGD steps in training."""
     epochs: Count = changes_result(10, costliest=max)
-    """Passes over the training images."""
+    """Each ends with validation and a checkpoint."""
+    passes_per_epoch: Annotated[Positive, Field(le=10_000)] = changes_result(
+        1.0, older=1.0, costliest=max
+    )
+    """Passes over the training images in an epoch. More spend less time on validation."""
     batch_size: Count = changes_result(64, costliest=max)
     """Images in a step, across all of a trial's workers."""
     micro_batch: Count | None = may_change(None)
