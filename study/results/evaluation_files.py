@@ -4,22 +4,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image, ImageDraw
-
 from study.evaluation.autoattack import TITLES
 from study.evaluation.schedule import Evaluation
 from study.evaluation.summary import attacked_predictions, first_break, summarise
 from study.evaluation.workers import OpenWorkers
-from study.files import replacing, write_json
+from study.files import write_json
 from study.models.outputs import EXAMPLES, IMAGE_TABLE, RESULT
 from study.results.console import progress_bar, say
+from study.results.examples import draw_examples
 from study.results.judgement import figures, judged
 from study.results.spreadsheet import write_csv
 from study.results.wording import curve_attacks_of, extra_data_note, threat_of
 
 _COLUMNS = ("image", "label", "clean", "attacked", "robust", "broken_by", "broken_at")
-_TILE, _CAPTION, _GAP = 128, 16, 8
 
 
 def score(
@@ -46,7 +43,7 @@ def write_evaluation(
 ) -> None:
     (folder / RESULT).unlink(missing_ok=True)
     write_csv(folder / IMAGE_TABLE, _COLUMNS, _image_rows(evaluation, classes))
-    _draw_examples(folder / EXAMPLES, evaluation, classes)
+    draw_examples(folder / EXAMPLES, evaluation, classes)
     write_json(folder / RESULT, result)
 
 
@@ -63,37 +60,6 @@ def _image_rows(evaluation: Evaluation, classes: Sequence[str]) -> Iterator[dict
             "broken_by": broken_by,
             "broken_at": broken_at,
         }
-
-
-def _draw_examples(path: Path, evaluation: Evaluation, classes: Sequence[str]) -> None:
-    """A column for each image: the original, the adversarial one, and their difference."""
-    split, attacked = evaluation.split, attacked_predictions(evaluation)
-    examples = {
-        i: p for i, p in evaluation.progress.examples.items() if attacked[i] != split.labels[i]
-    }
-    if not examples:
-        path.unlink(missing_ok=True)
-        return
-    width, height = _TILE + _GAP, _TILE + _CAPTION + _GAP
-    sheet = Image.new("RGB", (len(examples) * width + _GAP, 3 * height + _GAP), "white")
-    pen = ImageDraw.Draw(sheet)
-    for column, (index, point) in enumerate(examples.items()):
-        original = split.pixels[np.array([index])][0] / 255
-        change = point - original
-        rows = {
-            f"original: {classes[split.labels[index]]}": original,
-            f"attacked: {classes[attacked[index]]}": point,
-            "change, magnified": 0.5 + change / (2 * np.abs(change).max() + 1e-12),
-        }
-        for row, (caption, pixels) in enumerate(rows.items()):
-            left, top = _GAP + column * width, _GAP + row * height
-            tile = Image.fromarray((pixels * 255).round().astype(np.uint8).transpose(1, 2, 0))
-            sheet.paste(
-                tile.resize((_TILE, _TILE), Image.Resampling.NEAREST), (left, top + _CAPTION)
-            )
-            pen.text((left, top), caption.encode(errors="replace").decode()[:24], fill="black")
-    with replacing(path) as file:
-        sheet.save(file, "PNG")
 
 
 def show_evaluation(result: dict[str, Any]) -> None:

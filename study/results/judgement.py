@@ -4,15 +4,20 @@ Every view reads its result through `judged`, and shows its `warnings` before an
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from study.results.wording import attacks_of, points
+from study.results.wording import attacks_of, joined, points
 from study.robust.scores import constant_warning, wilson_interval
 
 Result = dict[str, Any]
 """As in evaluation.json."""
 
 FAR_BELOW = 0.1
+UNCONFIRMED = (
+    "Not yet confirmed by AutoAttack: this early result is from the fast attack alone, and may "
+    "still fall. Do not publish it."
+)
 
 
 class Figure(NamedTuple):
@@ -41,6 +46,8 @@ def judged_summary(summary: dict[str, Any]) -> dict[str, Any]:
     """A study's summary with its winner judged, and with what earlier releases did not write."""
     best = summary["best"]
     result = judged(best["evaluation"], best["validation"], summary["data"]["images"]["val"])
+    cautions = [UNCONFIRMED * summary.get("unconfirmed", False), _test_reused(summary)]
+    result["warnings"] = list(dict.fromkeys(filter(None, result["warnings"] + cautions)))
     # These were scored on the winner's test images, and at first with its attacks.
     shared = {key: result.get(key) for key in ("method", "constant", "image_shape")}
     others = {key: shared | summary[key] for key in ("ordinary", "comparison") if summary.get(key)}
@@ -95,9 +102,9 @@ def differences(summary: dict[str, Any]) -> list[Figure]:
     shown = []
     for key, difference in against_ordinary(summary).items():
         ours, theirs = summary["best"]["evaluation"], summary["ordinary"]
-        lows, highs = zip(ours[f"{key}_interval"], theirs[f"{key}_interval"], strict=True)
+        lower, higher = sorted((each[key], each[f"{key}_interval"]) for each in (ours, theirs))
         detail = f"{ours[key]:.1%} against {theirs[key]:.1%}"
-        detail += "; their 95% intervals overlap" * (max(lows) <= min(highs))
+        detail += ", which is within noise" * (not _is_clearly_above(*higher, *lower))
         shown.append(Figure(f"{key.title()}, winner minus ordinary model", difference, detail))
     return shown
 
@@ -108,6 +115,23 @@ def ordinary_sentences(summary: dict[str, Any]) -> list[str]:
         f"{title}: {points(value)} ({detail})." for title, value, detail in differences(summary)
     ]
     return [note, *lines] if (note := ordinary_note(summary)) else []
+
+
+def _is_clearly_above(
+    share: float, interval: Sequence[float], other: float, of_other: Sequence[float]
+) -> bool:
+    """By Newcombe's 95% interval for the difference of two shares."""
+    return share - other > math.hypot(share - interval[0], of_other[1] - other)
+
+
+def _test_reused(summary: dict[str, Any]) -> str:
+    if not (earlier := summary.get("earlier_winners")):
+        return ""
+    return (
+        f"The test images have been used {len(earlier) + 1} times: they also scored this study's "
+        f"earlier winners ({joined(f'trial {number}' for number in earlier)}). Choosing among "
+        "winners by their test scores would overstate the result."
+    )
 
 
 def _below_validation(result: Result, validation: dict[str, Any], val_images: int) -> str | None:
@@ -121,10 +145,8 @@ def _below_validation(result: Result, validation: dict[str, Any], val_images: in
         test = result[f"{name}_class_mean"]
         if val is None or val - test < FAR_BELOW:
             continue
-        # Newcombe's 95% interval for the difference of two shares.
-        below = val - wilson_interval(val * val_count, val_count)[0]
-        above = wilson_interval(test * test_count, test_count)[1] - test
-        if val - test > math.hypot(below, above):
+        of_val = wilson_interval(val * val_count, val_count)
+        if _is_clearly_above(val, of_val, test, wilson_interval(test * test_count, test_count)):
             return (
                 f"Test is far below validation: {test:.1%} against {val:.1%} {name} accuracy, as "
                 "the mean of the classes. The test images may be of another kind, or validation "

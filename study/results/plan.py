@@ -60,15 +60,22 @@ def _show_data(settings: DataSettings, inputs: Inputs, data: Splits) -> None:
     say(f"Data        {settings.source}")
     for note in data.findings.notes:
         say(f"            {note}")
+    val, test = (_count(name, getattr(data, name), data) for name in ("val", "test"))
     say(
-        f"Images      {len(data.train):,} training, {len(data.val):,} validation, "
-        f"{len(data.test):,} test"
+        f"Images      {len(data.train):,} training, {val} validation"
+        f"{' (trained on)' * data.trains_on_val}, {test} test"
     )
     if data.extra:
         say(f"Extra       {len(data.extra):,} images, as {settings.extra_ratio:.0%} of each batch")
     counts = _class_sizes(data.train, data)
-    listed = [f"{name} ({count:,})" for name, count in zip(data.classes, counts, strict=True)]
-    say(f"Classes     {len(listed)}, with their training images: {some(listed, 10)}")
+    sizes_by_class = zip(
+        counts, *(_class_sizes(s, data) for s in (data.val, data.test)), strict=True
+    )
+    listed = [
+        f"{name} ({' / '.join(f'{size:,}' for size in own)})"
+        for name, own in zip(data.classes, sizes_by_class, strict=True)
+    ]
+    say(f"Classes     {len(listed)}, with training / validation / test images: {some(listed, 10)}")
     if settings.balance:
         say("            Training draws them equally often.")
     elif counts.max() >= UNEVEN * counts.min():
@@ -86,6 +93,12 @@ def _show_data(settings: DataSettings, inputs: Inputs, data: Splits) -> None:
     if 8 < data.bit_depth != settings.bit_depth:
         say(f"Bit depth   {data.bit_depth}, so {2**data.bit_depth - 1:,} is white in 16-bit files")
     _show_left_out(data)
+
+
+def _count(name: str, split: Split, data: Splits) -> str:
+    """With the count before its limit, if that is more."""
+    whole = data.findings.before_limit.get(name, 0)
+    return f"{len(split):,}" + f" of {whole:,}" * (whole > len(split))
 
 
 def _show_left_out(data: Splits) -> None:

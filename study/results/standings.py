@@ -5,11 +5,21 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from study.results import advice
 from study.results.comparison import markdown
+from study.results.conclusions import next_steps, selection
 from study.results.console import console, say
 from study.results.evaluation_files import show_evaluation
 from study.results.judgement import judged_summary, ordinary_sentences
-from study.results.tables import finalist_attack, param_labels, params_of, ranking, trials_legend
+from study.results.tables import (
+    finalist_attack,
+    param_labels,
+    params_of,
+    ranking,
+    shown_state,
+    trials_legend,
+    why_pruned,
+)
 from study.results.wording import brief, listed
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
@@ -28,6 +38,9 @@ def show_search_plan(folder: StudyFolder, grid_size: int) -> None:
     keys = ", ".join(map(label, folder.space.varied)) or "nothing (one fixed setting)"
     hours = f" or {search.hours:g} hours" if search.hours else ""
     say(f"Search      {keys}; {sampler}; up to {search.trials} trials{each}{hours}")
+    if length := search.final_epochs:
+        length = "for the time that is left" if length == "auto" else f"for {length} epochs"
+        say(f"            The best settings are then trained again {length}, as final trials.")
     if arms:
         seeds = ", ".join(map(str, folder.space.base.seeds))
         say(f"Arms        {', '.join(arms)}; each one's winner is retrained on seeds {seeds}")
@@ -38,15 +51,24 @@ def show_search_plan(folder: StudyFolder, grid_size: int) -> None:
 
 def show_trial(trial: Trial, space: Space) -> None:
     if trial.state == "failed":
-        result = trial.error
+        result = f"{trial.error} (traceback in study.log)"
     else:
         result = f"clean {trial.best.val_clean:6.1%}  robust {trial.best.val_robust:6.1%}"
         result += "  collapsed" * trial.best.collapsed
     own = {"arm": trial.arm} | {label(key): value for key, value in trial.point.items()}
     params = listed(own if trial.arm else params_of(trial, space))
     say(f"Trial {trial.number:>3} {trial.state:<9} {result}  {params}")
+    if trial.repeats is not None:
+        say(f"          Final: trial {trial.repeats}'s settings, for {trial.final_epochs} epochs.")
+    if trial.state == "pruned":
+        say(f"          {why_pruned(trial)}")
     if trial.state != "failed" and (collapse := robustness_collapse(trial.history)):
         say(f"          {collapse} Its best, epoch {trial.best.epoch}, is kept.")
+
+
+def show_early_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
+    _show_winner(folder, judged_summary(summary))
+    _show_files(folder)
 
 
 def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
@@ -69,7 +91,7 @@ def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
     for trial in ranked[:MOST_ROWS]:
         table.add_row(
             str(trial.number),
-            "collapsed" if trial.best.collapsed else trial.state,
+            shown_state(trial),
             *(brief(params_of(trial, folder.space)[name]) for name in params),
             str(len(trial.history)),
             f"{trial.best.val_clean:.1%}",
@@ -85,11 +107,22 @@ def show_result(folder: StudyFolder, summary: dict[str, Any]) -> None:
         for t in front(trials)
     )
     say(f"Pareto front (no trial is better in both clean / robust): {', '.join(points)}")
+    _show_winner(folder, summary)
+    if comparison := summary.get("comparison"):
+        say(f"\n{markdown(comparison)}")
+    advice.show(next_steps(folder, summary, advice.as_typed(folder.path)))
+    _show_files(folder)
+
+
+def _show_winner(folder: StudyFolder, summary: dict[str, Any]) -> None:
+    best = summary["best"]
     say(f"\nWinner: trial {best['trial']}, {listed(best['params'])}")
+    say(f"It was {selection(folder, folder.journal.trials[best['trial']])}.")
     show_evaluation(best["evaluation"])
     for sentence in ordinary_sentences(summary):
         say(f"  {sentence}")
-    if comparison := summary.get("comparison"):
-        say(f"\n{markdown(comparison)}")
-    say(f"Model: {folder.path / 'best'}")
+
+
+def _show_files(folder: StudyFolder) -> None:
+    say(f"\nModel: {folder.path / 'best'}")
     say(f"Report: {folder.path / 'report.html'}")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from study.results.spreadsheet import write_csv
+from study.results.wording import SETTINGS_LEGEND
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
@@ -12,7 +13,7 @@ _ALWAYS_SHOWN = ("train.gamma", "train.epsilon", "train.sigma")
 _OF_BEST_EPOCH = ("val_clean", "val_robust", "trh")
 _EXTRAS = (
     *("best_epoch", "val_clean_plain", "val_robust_plain", "collapsed", "beta"),
-    *("generalisation_gap", "val_apgd", "error", "warning"),
+    *("generalisation_gap", "val_apgd", "error", "warning", "repeats"),
 )
 
 
@@ -40,13 +41,12 @@ def trials_legend(space: Space, result: dict[str, Any] | None) -> str:
         "Accuracies are on validation, as the mean of the classes, where the constant answer "
         f"scores {constant}. Robust is under the search's quick attack, and "
         f"{finalist_attack(space)} is the finalists' score under that stronger attack. "
-        "Epsilon is the radius in training, gamma weighs the weights' norm, and sigma weighs TrH, "
-        "the trace of the loss's Hessian."
+        f"{SETTINGS_LEGEND}"
     )
 
 
 def params_of(trial: Trial, space: Space) -> dict[str, Any]:
-    values, arm = space.variants[trial.arm].fixed | trial.point, {"arm": trial.arm}
+    values, arm = space.variants[trial.arm].fixed | trial.point | trial.changes, {"arm": trial.arm}
     return (arm if trial.arm else {}) | {label(key): values[key] for key in param_keys(space)}
 
 
@@ -58,7 +58,33 @@ def trial_row(trial: Trial, space: Space) -> dict[str, Any]:
         row |= {key: best[key] for key in (*_OF_BEST_EPOCH, *_EXTRAS) if key in best}
         row["generalisation_gap"] = trial.history[-1].generalisation_gap
     warning = robustness_collapse(trial.history)
-    return row | {"val_apgd": trial.rescored, "error": trial.error, "warning": warning}
+    row |= {"val_apgd": trial.rescored, "error": trial.error, "warning": warning}
+    return row | {"repeats": trial.repeats}
+
+
+def shown_state(trial: Trial) -> str:
+    if trial.state != "failed" and trial.history and trial.best.collapsed:
+        return "collapsed"
+    return "final" if trial.state == "complete" and trial.repeats is not None else trial.state
+
+
+def why_pruned(trial: Trial) -> str:
+    if not (why := getattr(trial, "pruning", None)):
+        return f"Pruned after epoch {len(trial.history)}, being below the trials' median."
+    return (
+        f"Pruned after epoch {why['epoch']}: its score of {why['score']:.1%} was below "
+        f"{why['bar']:.1%}, {why['bar_is']}."
+    )
+
+
+def remark(trial: Trial) -> str:
+    """What a trial's figures do not say."""
+    remarks = [
+        f"Final training of trial {trial.repeats}'s settings." * (trial.repeats is not None),
+        why_pruned(trial) if trial.state == "pruned" else None,
+        trial.error or robustness_collapse(trial.history),
+    ]
+    return " ".join(filter(None, remarks))
 
 
 def trial_columns(space: Space) -> list[str]:

@@ -1,11 +1,15 @@
 """Phrases that the terminal, the tables and the report share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from study.robust.scores import constant_warning
 
 NORMS = {"linf": "L∞", "l2": "L2"}
+SETTINGS_LEGEND = (
+    "Epsilon is the attack's radius in training. Gamma (γ) weighs a penalty on large weights. "
+    "Sigma (σ) weighs one on TrH, the trace of the loss's Hessian, which favours flat minima."
+)
 
 
 def radius(epsilon: float) -> str:
@@ -64,3 +68,13 @@ def brief(value: Any) -> str:
 
 def listed(params: dict[str, Any]) -> str:
     return " ".join(f"{name}={brief(value)}" for name, value in params.items())
+
+
+def joined(phrases: Iterable[str]) -> str:
+    """As in "a, b and c". Empty ones are left out."""
+    *rest, last = list(filter(None, phrases)) or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def plural(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"

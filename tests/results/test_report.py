@@ -9,11 +9,10 @@ import re
 import pytest
 
 from study.errors import InputError
-from study.results.report.analysis import edge_notes, importances
+from study.results.report.analysis import importances
 from study.results.report.page import write_report
 from study.store.folder import read_study
 from study.store.opening import open_study
-from study.store.trials import Trial
 from study.training.inputs import Inputs
 from tests.browser import NEEDS_CHROMIUM, open_report
 from tests.helpers import command, curve, read_json, small_space
@@ -55,7 +54,7 @@ def test_it_is_usable_at_any_size(tmp_path, trials):
         assert ("No winner" if trials else "No trial") in page.inner_text("body")
         assert "AutoAttack" not in page.inner_text("body")
         if trials > 1:
-            assert "gamma" in page.inner_text(".note") and page.locator("#trials b").count() == 0
+            assert "gamma" in page.inner_text("#next") and page.locator("#trials b").count() == 0
             page.click("#trials th button:text-is('trial')")
             assert page.inner_text("#trials tbody td") == "999"
             assert page.evaluate("document.body.scrollHeight") < 3000
@@ -147,21 +146,3 @@ def test_the_setting_that_matters_is_the_most_important(tmp_path):
     study = made_up_study(tmp_path, 40)
     shares = importances(study.space, study.journal.trials)
     assert max(shares, key=shares.get) == "gamma"
-
-
-@pytest.mark.parametrize(
-    ("options", "value", "words"),
-    [
-        ({"low": 1e-6, "high": 1e-2, "log": True}, 1.3e-6, "lower"),
-        ({"low": 1e-6, "high": 1e-2, "log": True}, 1e-5, None),
-        ({"low": 0.1, "high": 0.2}, 0.199, "higher"),
-        ({"choices": [0.1, 0.3, 0.2]}, 0.3, "higher"),
-        ({"choices": [0.1, 0.3, 0.2]}, 0.2, None),
-        ({"choices": [0.1, 0.3]}, 0.3, None),
-        ({"low": 0, "high": 1}, 0.0, None),
-    ],
-)
-def test_a_best_value_at_an_edge_is_pointed_out(options, value, words):
-    best = Trial(0, "complete", {"train.gamma": value}, 0, 0)
-    notes = edge_notes(small_space({"train.gamma": options}), best)
-    assert [words in note for note in notes] == ([True] if words else [])

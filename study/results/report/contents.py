@@ -1,23 +1,26 @@
-"""Gathers what the report shows."""
+"""Gathers what a study's report shows."""
 
-import base64
-from pathlib import Path
+import json
+from contextlib import suppress
 from typing import Any
 
-from study.results import comparison, judgement
+from study.results import comparison, conclusions, judgement
+from study.results.methods import methods_paragraph, model_phrase, starting_weights
 from study.results.report import analysis, plots
+from study.results.report.template import BAD_FIELD, model_contents, shown_path
 from study.results.tables import (
     finalist_attack,
     param_labels,
     params_of,
     ranking,
+    remark,
+    shown_state,
     trial_row,
     trials_legend,
 )
-from study.results.wording import extra_data_note, threat, threat_of
-from study.settings.sections.data import BUILT_IN_SOURCES
+from study.results.wording import extra_data_note, plural
 from study.store.folder import StudyFolder
-from study.store.trials import Trial, contenders
+from study.store.trials import Trial, contenders, searched
 from study.training.epochs import robustness_collapse
 
 
@@ -28,43 +31,61 @@ def gather(study: StudyFolder, summary: dict[str, Any] | None, show_images: bool
     scored = [trial for trial in ranked if trial.history and trial.state != "failed"]
     leaders = contenders(trials, base.search.min_clean) or scored
     best = trials[summary["best"]["trial"]] if summary else next(iter(leaders), None)
-    evaluation = summary and summary["best"]["evaluation"]
+    evaluation = summary["best"]["evaluation"] if summary else None
     arms = summary and summary.get("comparison")
-    is_public = base.data.source in BUILT_IN_SOURCES
-    may_show = show_images or base.evaluate.show_images or is_public
-    return {
-        "name": base.name,
-        # A folder's path may name a person or a machine.
-        "source": Path(base.data.source).name,
-        "threat": threat_of(evaluation)
-        if evaluation
-        else threat(base.evaluate.norm, base.evaluate.epsilon),
-        "provenance": study.provenance,
+    title, examples = f"trial {best.number}" if best else "", study.path / "evaluation/examples.png"
+    of_search = {
         "states": {
             state: count
             for state in ("complete", "pruned", "failed", "running")
             if (count := sum(trial.state == state for trial in trials))
         },
-        "best": best,
-        "best_settings": best and best.settings(space),
-        "params": best and params_of(best, space),
-        "evaluation": evaluation,
-        "warnings": evaluation["warnings"] if evaluation else [],
-        "figures": evaluation and judgement.figures(evaluation),
+        "selection": best and conclusions.selection(study, best),
         "differences": summary and judgement.differences(summary),
         "ordinary": summary and judgement.ordinary_note(summary),
-        "min_clean": base.search.min_clean,
-        "notes": _notes(study, best, summary),
         "comparison": arms and (comparison.cells(arms), comparison.caption(arms)),
         "legend": trials_legend(space, evaluation),
         "finalist_attack": finalist_attack(space),
         "columns": param_labels(space),
-        "rows": [trial_row(trial, space) for trial in ranked],
-        "plots": best and _plots(study, scored, best, evaluation),
-        "layers": best and _layers(study, best, arms),
-        "examples": evaluation and may_show and _png(study.path / "evaluation" / "examples.png"),
-        "may_show_images": may_show,
+        "rows": [
+            trial_row(t, space) | {"remark": remark(t), "shown": shown_state(t)} for t in ranked
+        ],
+        "plots": best and _plots(study, scored, best),
     }
+    return model_contents(base.flat(), best, title, evaluation, examples, show_images) | {
+        "study": of_search,
+        **_description(study, best, summary),
+        "folder": shown_path(study.path),
+        "data": study.provenance["data"],
+        "versions": study.provenance["versions"],
+        "params": best and params_of(best, space),
+        "notes": _notes(study, best, summary),
+        "layers": best and _layers(study, best, arms),
+        "conclusion": best and conclusions.conclusion(study, best),
+        "steps": conclusions.next_steps(study, summary, shown_path(study.path)),
+    }
+
+
+def _description(
+    study: StudyFolder, best: Trial | None, summary: dict[str, Any] | None
+) -> dict[str, str]:
+    """Only a saved model records the sizes that the settings left open."""
+    if not best:
+        return {"model": "", "methods": ""}
+    with suppress(OSError, *BAD_FIELD):
+        card = json.loads((study.path / "best/model.json").read_bytes())  # read_card needs torch.
+        if summary and card["validation"]["seconds"] == best.best.seconds:
+            tuning = conclusions.tuning_sentences(study, best, summary)
+            methods = methods_paragraph(card, summary["best"]["evaluation"], tuning)
+            return {"model": model_phrase(card), "methods": methods}
+    model = best.settings(study.space).model
+    parts = [
+        model.name,
+        model.depth and f"cut to its first {plural(model.depth, 'block')}",
+        model.image_size and f"at {model.image_size}×{model.image_size} pixels",
+        starting_weights(model.weights, model.pretrained),
+    ]
+    return {"model": ", ".join(str(part) for part in parts if part), "methods": ""}
 
 
 def _notes(study: StudyFolder, best: Trial | None, summary: dict[str, Any] | None) -> list[str]:
@@ -76,25 +97,20 @@ def _notes(study: StudyFolder, best: Trial | None, summary: dict[str, Any] | Non
             "It predicts one class, so it cannot win. More epochs may help." * best.best.collapsed
         ]
         notes += [robustness_collapse(best.history)]
-        notes += analysis.edge_notes(study.space.variants[best.arm], best)
     return [note for note in notes if note]
 
 
-def _plots(
-    study: StudyFolder, scored: list[Trial], best: Trial, evaluation: dict[str, Any] | None
-) -> dict[str, Any]:
+def _plots(study: StudyFolder, scored: list[Trial], best: Trial) -> dict[str, Any]:
     space = study.space
-    searched = dict.fromkeys(key for trial in scored for key in trial.point)
-    ended = [trial for trial in scored if trial.arm == best.arm and trial.state != "running"]
-    shares = analysis.importances(space.variants[best.arm], ended)
+    keys = dict.fromkeys(key for trial in scored for key in trial.point)
+    # A final training is better for its epochs, and not for its settings.
+    alike = [trial for trial in searched(scored) if trial.arm == best.arm]
+    shares = analysis.importances(space.variants[best.arm], [t for t in alike if t.ended])
     return {
-        "settings": {key: plots.against_setting(key, space, scored, best) for key in searched},
+        "settings": {key: plots.against_setting(key, space, scored, best) for key in keys},
         "importance": shares and plots.importance(shares),
         "all_curves": plots.all_curves(scored, best),
-        "accuracies": plots.accuracies(best),
-        "terms": plots.bound_terms(best),
         "front": plots.clean_against_robust(scored, best),
-        "curve": evaluation and plots.robustness_curve(evaluation),
     }
 
 
@@ -108,9 +124,3 @@ def _layers(
         for layer, estimate in trial.history[-1].layer_trh.items():
             table.setdefault(layer, {})[trial.arm or f"trial {trial.number}"] = estimate
     return table
-
-
-def _png(path: Path) -> str | None:
-    if not path.exists():
-        return None
-    return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"

@@ -4,8 +4,10 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import wraps
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -25,7 +27,8 @@ from study.settings.space import Space, label
 from study.store.trials import Trial, front
 from study.training.epochs import Epoch
 
-BLUE, ORANGE, GREY, GREEN = "#2563a8", "#d9730d", "#a3abb5", "#2f8a5b"
+BLUE, ORANGE, GREY, GREEN, PURPLE = "#2563a8", "#d9730d", "#a3abb5", "#2f8a5b", "#8e44ad"
+_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, "#b3261e", "#1c2430")
 MOST_CURVES = 40
 _STYLE: Any = {
     "svg.fonttype": "none",  # The browser has fonts for every script.
@@ -42,16 +45,24 @@ _STYLE: Any = {
 }
 
 
-def _plot(draw: Callable[..., None]) -> Callable[..., str]:
+@dataclass(frozen=True)
+class Svg:
+    content: bytes
+
+    def __str__(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.content).decode()}"
+
+
+def _plot(draw: Callable[..., None]) -> Callable[..., Svg]:
     """Turns a function that draws on axes into one that returns the image."""
 
     @wraps(draw)
-    def image(*arguments: Any) -> str:
+    def image(*arguments: Any) -> Svg:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
             figure, content = Figure((4.1, 3.0), layout="constrained"), io.BytesIO()
             draw(figure.subplots(), *arguments)
             figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-        return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+        return Svg(content.getvalue())
 
     return image
 
@@ -62,14 +73,17 @@ def _as_percent(*axes: Any) -> None:
         axis.set_major_formatter(PercentFormatter(1))
 
 
-def _legend(axes: Axes) -> None:
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
+def _legend(axes: Axes, *entries: Any, columns: int = 3) -> None:
+    axes.legend(
+        *entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, columnspacing=1
+    )
 
 
 def _scatter(axes: Axes, trials: list[Trial], best: Trial, x: Callable[[Trial], Any]) -> None:
     size = 26 if len(trials) < 100 else 9
-    for state, colour in (("pruned", GREY), ("running", GREEN), ("complete", BLUE)):
-        if chosen := [trial for trial in trials if trial.state == state]:
+    colours = {"pruned": GREY, "running": GREEN, "complete": BLUE, "final": PURPLE}
+    for state, colour in colours.items():
+        if chosen := [t for t in trials if state == (t.state if t.repeats is None else "final")]:
             robust = [trial.best.val_robust for trial in chosen]
             axes.scatter(list(map(x, chosen)), robust, size, colour, label=state, linewidths=0)
     if best in trials:
@@ -149,29 +163,36 @@ def all_curves(axes: Axes, ranked: list[Trial], best: Trial) -> None:
 
 
 @_plot
-def accuracies(axes: Axes, trial: Trial) -> None:
+def accuracies(axes: Axes, trial: Trial, name: str) -> None:
     _curve(axes, trial.history, "val_clean", color=BLUE, label="clean")
     _curve(axes, trial.history, "val_robust", color=ORANGE, label="robust")
     _curve(axes, trial.history, "train_robust", color=GREEN, label="robust, in training")
-    axes.set_ylabel(f"accuracy of trial {trial.number}")
+    axes.set_ylabel(f"accuracy of {name}")
     _as_percent(axes.yaxis)
     _legend(axes)
 
 
 @_plot
-def bound_terms(axes: Axes, trial: Trial) -> None:
+def bound_terms(axes: Axes, trial: Trial, name: str) -> None:
     _curve(axes, trial.history, "robust_loss", color=BLUE, label="robust loss")
     _curve(axes, trial.history, "weight_term", color=GREEN, label="γ‖θ‖²")
     _curve(axes, trial.history, "trh_term", color=ORANGE, label="(σ²/2)·TrH")
-    axes.set_ylabel(f"the bound's terms in trial {trial.number}")
+    axes.set_ylabel(f"the bound's terms in {name}")
     _legend(axes)
 
 
 @_plot
-def robustness_curve(axes: Axes, evaluation: dict[str, Any]) -> None:
-    points = [(0, evaluation["clean"]), *((p["epsilon"], p["robust"]) for p in evaluation["curve"])]
-    axes.plot(*zip(*points, strict=True), color=BLUE, marker="o", linestyle=":", label="winner")
-    axes.axhline(evaluation["constant"], color=GREY, label="constant answer")
+def robustness_curves(axes: Axes, evaluations: Mapping[str, dict[str, Any]]) -> None:
+    """A line for each model, by name. They were scored on the same images."""
+    lines = []
+    for result, colour, marker in zip(evaluations.values(), cycle(_COLOURS), cycle("os^Dv")):
+        points = [(0, result["clean"]), *((p["epsilon"], p["robust"]) for p in result["curve"])]
+        lines += axes.plot(*zip(*sorted(points), strict=True), ":", color=colour, marker=marker)
+    lines.append(axes.axhline(result["constant"], color=GREY))
     axes.set(xlabel="ε", ylabel="robust accuracy on test", ylim=(-0.03, 1.03))
     _as_percent(axes.yaxis)
-    _legend(axes)
+    # Paths differ at their ends.
+    names = [name if len(name) <= 40 else f"…{name[-39:]}" for name in evaluations]
+    columns = 2 if max(map(len, names)) <= 16 else 1
+    axes.figure.set_figheight(2.8 + 0.2 * math.ceil(len(lines) / columns))  # type: ignore[union-attr]
+    _legend(axes, lines, [*names, "constant answer"], columns=columns)
