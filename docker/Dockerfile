@@ -3,7 +3,7 @@
 #   docker build -f docker/Dockerfile -t study --build-arg DEVICE=cpu .   the same without CUDA
 #   docker build -f docker/Dockerfile -t study-mlflow --target mlflow .   the MLflow server
 
-# Any Debian with Python 3.11 and venv. torch's wheels bring their own CUDA libraries.
+# Any Debian with Python 3.11, its headers and venv. torch's wheels bring their own CUDA libraries.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS common
@@ -30,9 +30,14 @@ RUN pip install --constraint /opt/requirements.txt 'mlflow[auth]' psycopg2-binar
 USER 1000:1000
 
 FROM common AS study
-# GKE mounts the driver there. The image has no C compiler for torch's optional Triton kernels.
-ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
-    TORCH_DISABLE_NATIVE_JIT=1
+# GKE mounts the driver there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+# torch.compile and Triton build their kernels' launchers at run time. Debian's mirrors drop
+# superseded versions, so a pin would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
 ARG DEVICE=cuda
 # A mirror of the index that has torch for that device.
 ARG TORCH_INDEX

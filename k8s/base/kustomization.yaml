@@ -13,13 +13,14 @@ configMapGenerator:
   - name: space
     files: [space.yaml]
   - name: launch
-    files: [launch.sh]
+    files: [launch.sh, check.sh]
   - name: study
     literals:
       - NAME=study
       - WORKER_PODS=4
       - WORKERS_PER_TRIAL=1
       - GPUS_PER_WORKER=1
+      - QUEUE=studies
   - name: mlflow
     files: [auth.ini]
 configurations: [references.yaml]

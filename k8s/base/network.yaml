@@ -43,9 +43,8 @@ spec:
     matchExpressions: [{key: role, operator: In, values: [head, worker]}]
   policyTypes: [Ingress]
   ingress:
-    # Ray and NCCL pick their ports at random. The job port, which runs any code, is left out.
+    # Ray and NCCL pick their ports at random, and not every network plugin knows port ranges.
     - from: [{podSelector: *nodes}]
-      ports: [{port: 1, endPort: 8264}, {port: 8266, endPort: 65535}]
     - from:
         - podSelector:
             matchLabels: {role: submitter, study: study}

@@ -8,11 +8,26 @@ spec:
   submissionMode: K8sJobMode
   shutdownAfterJobFinishes: true
   backoffLimit: 3  # Each retry gets a new Ray cluster, and resumes the study.
+  # KubeRay retries a job whose submitter fails, but not one whose head is silent for 300 s.
+  # So the submitter fails first, once and for all, and stays off the head's node if it can.
+  submitterConfig: {backoffLimit: 0}
   submitterPodTemplate:
     metadata:
       labels: {role: submitter, study: study}
+      annotations: &stays
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+        karpenter.sh/do-not-disrupt: "true"
     spec:
       restartPolicy: Never
+      terminationGracePeriodSeconds: 5
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {role: head}
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: &user
@@ -25,6 +40,21 @@ spec:
       containers:
         - name: submitter
           image: study
+          livenessProbe:
+            exec:
+              # It asks for the job, since a head that has been replaced is healthy but has none.
+              command:
+                - python
+                - -c
+                - |
+                  import os, urllib.request as web
+                  url = "http://{RAY_DASHBOARD_ADDRESS}/api/jobs/{RAY_JOB_SUBMISSION_ID}"
+                  token = {"Authorization": "Bearer " + os.environ["RAY_AUTH_TOKEN"]}
+                  web.urlopen(web.Request(url.format_map(os.environ), headers=token), timeout=9)
+            initialDelaySeconds: 60
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 9
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 1Gi}
@@ -48,7 +78,7 @@ spec:
       template:
         metadata:
           labels: {role: head, study: study}
-          annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "false"}
+          annotations: *stays
         spec:
           restartPolicy: Never
           enableServiceLinks: false
@@ -117,8 +147,8 @@ spec:
                 readinessProbe: {httpGet: *raylet, timeoutSeconds: 5, failureThreshold: 12}
                 livenessProbe: *alive
                 resources:
-                  requests: {cpu: "3", memory: 12Gi}
-                  limits: {memory: 12Gi, nvidia.com/gpu: 1}
+                  requests: {cpu: "6", memory: 24Gi}
+                  limits: {memory: 24Gi, nvidia.com/gpu: 1}
                 securityContext: *unprivileged
                 volumeMounts: [*memory-mount, *data-mount, *studies-mount]
             volumes: [*memory, *data, *studies]

@@ -6,3 +6,5 @@ nameReference:
         path: spec/rayClusterSpec/headGroupSpec/template/spec/volumes/configMap/name
       - kind: RayJob
         path: spec/rayClusterSpec/headGroupSpec/template/spec/containers/envFrom/configMapRef/name
+      - kind: RayJob
+        path: spec/rayClusterSpec/workerGroupSpecs/template/spec/containers/envFrom/configMapRef/name

@@ -24,3 +24,13 @@ replacements:
     targets:
       - select: {kind: RayJob}
         fieldPaths: [spec.rayClusterSpec.workerGroupSpecs.0.maxReplicas]
+      - select: {kind: RayJob, labelSelector: workers=all}
+        fieldPaths:
+          - spec.rayClusterSpec.workerGroupSpecs.0.replicas
+          - spec.rayClusterSpec.workerGroupSpecs.0.minReplicas
+  - source: {kind: ConfigMap, name: study, fieldPath: data.QUEUE}
+    targets:
+      - select: {kind: RayJob, labelSelector: kueue.x-k8s.io/queue-name}
+        fieldPaths: ["metadata.labels.[kueue.x-k8s.io/queue-name]"]
+      - select: {kind: LocalQueue}
+        fieldPaths: [metadata.name, spec.clusterQueue]

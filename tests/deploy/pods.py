@@ -4,6 +4,7 @@ It does the part of the kubelet and of KubeRay's operator, and this machine's pr
 images' own.
 """
 
+import json
 import os
 import re
 import secrets
@@ -12,7 +13,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 from tests.deploy.manifests import of_kind, pod_templates
 from tests.helpers import ROOT
@@ -41,16 +42,18 @@ class Pods:
     def start_server(self, role):
         pod = self.templates[role]["spec"]
         for container in pod.get("initContainers", []):
-            assert self._start(role, container, container["command"]).wait() == 0, self.log(role)
+            self._run(role, container, container["command"])
         container = pod["containers"][0]
         return self._start(role, container, container["command"])
 
     def start_ray(self, role):
         cluster, container = self.job["rayClusterSpec"], self._container(role)
         if role == "head":
-            own = ["--head", "--no-monitor", f"--temp-dir={self.cluster.private}/ray"]
+            own = ["--head", f"--temp-dir={self.cluster.private}/ray"]
             options = cluster["headGroupSpec"]["rayStartParams"] | {"node-ip-address": HEAD}
         else:
+            wait = f"until ray health-check --address {HEAD}:6379; do sleep 5; done"
+            self._run(role, container, ["bash", "-c", wait], self.token)  # wait-gcs-ready
             own = [
                 f"--address={HEAD}:6379",
                 f"--num-cpus={container['resources']['limits']['cpu']}",
@@ -59,13 +62,31 @@ class Pods:
         flags = [f"--{name}={value}" for name, value in options.items()]
         return self._start(role, container, ["ray", "start", "--block", *own, *flags], self.token)
 
-    def submit(self, token=True):
-        """The submitter's exit status and output."""
+    def start_submitter(self, entrypoint=None):
+        """Each is a new attempt of the RayJob, with an id of its own."""
         (self.root / "submitter.log").unlink(missing_ok=True)
-        line = f"ray job submit --address {DASHBOARD} -- {self.job['entrypoint']}"
-        env = self.token if token else {}
-        process = self._start("submitter", self._container("submitter"), ["bash", "-c", line], env)
-        return process.wait(600), self.log("submitter")
+        self.job_id = job = f"first-{secrets.token_hex(3)}"
+        at = f"--address {DASHBOARD}"
+        healthy = f"import urllib.request as web; web.urlopen('{DASHBOARD}/api/gcs_healthz')"
+        script = f"""
+            until python -c "{healthy}" 2> /dev/null; do sleep 2; done
+            ray job status {at} {job} &> /dev/null ||
+                ray job submit {at} --no-wait --submission-id {job} -- \\
+                    {entrypoint or self.job["entrypoint"]}
+            ray job logs {at} --follow {job}
+        """
+        return self._as_submitter("submitter", ["bash", "-ce", "--", script])
+
+    def submit(self, entrypoint=None):
+        """The job's status, as the operator reads it once the submitter has ended, and its log."""
+        assert self.start_submitter(entrypoint).wait(900) == 0, self.log("submitter")
+        token = {"Authorization": f"Bearer {self.token['RAY_AUTH_TOKEN']}"}
+        with urlopen(Request(f"{DASHBOARD}/api/jobs/{self.job_id}", headers=token)) as reply:
+            return json.load(reply)["status"], self.log("submitter")
+
+    def submitter_is_live(self):
+        command = self._container("submitter")["livenessProbe"]["exec"]["command"]
+        return self._as_submitter("probe", command).wait() == 0
 
     def await_probes(self, role, process):
         def passes(probe):
@@ -87,7 +108,15 @@ class Pods:
     def _container(self, role):
         return self.templates[role]["spec"]["containers"][0]
 
-    def _start(self, role, container, command, injected=None):
+    def _as_submitter(self, log, command):
+        job = {"RAY_DASHBOARD_ADDRESS": f"{HEAD}:8265", "RAY_JOB_SUBMISSION_ID": self.job_id}
+        container = self._container("submitter")
+        return self._start("submitter", container, command, self.token | job, log)
+
+    def _run(self, role, *arguments):
+        assert self._start(role, *arguments).wait(300) == 0, self.log(role)
+
+    def _start(self, role, container, command, injected=None, log=None):
         env = self._environment(container) | (injected or {})
         steps = ["mount -t tmpfs none /mnt", f"mount --bind {self.root}/hosts /etc/hosts"]
         volumes = {v["name"]: v for v in self.templates[role]["spec"].get("volumes", [])}
@@ -104,7 +133,7 @@ class Pods:
         namespace = self.cluster.head_namespace if on_head else self.cluster.node_namespace
         arguments = [_expand(argument, env) for argument in command]
         inside = ("ip", "netns", "exec", namespace, "sh", "-c", " && ".join(steps), "sh")
-        return self.cluster.start(role, *inside, *arguments)
+        return self.cluster.start(log or role, *inside, *arguments)
 
     def _volume(self, volume):
         if claim := volume.get("persistentVolumeClaim"):

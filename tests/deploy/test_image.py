@@ -60,6 +60,8 @@ def test_a_study_runs_in_the_cpu_image_as_its_own_user(tmp_path):
         assert run("id", "-u").strip() == "1000"
         assert ".env" not in run("ls", "-a", "/opt/source")
         assert "ray, version" in run("bash", "-lc", "ray --version")
+        # On a GPU, Triton builds its launchers with the same compiler and headers.
+        run("python", "-c", "import torch; torch.compile(torch.sin)(torch.ones(8))")
         arguments = ("--space", "/mnt/space.yaml", "--output", "/mnt/study")
         run("python", "-m", "study.run", *arguments, options=("--volume", f"{work}:/mnt"))
     assert read_json(work / "study/summary.json")["best"]["evaluation"]["clean"] > 0.5

@@ -87,7 +87,8 @@ class ApiServer(ExitStack):
             | {"metadata": template["metadata"] | {"name": role, "namespace": "study"}}
             for role, template in pod_templates(objects).items()
         ]
-        self.run(f"kubectl apply {' '.join(STRICT)} -f -", objects + pods)
+        known = [each for each in objects if each["kind"] != "LocalQueue"]  # See test_kueue.py.
+        self.run(f"kubectl apply {' '.join(STRICT)} -f -", known + pods)
 
 
 @pytest.fixture(scope="module", params=[pytest.param("server", marks=pytest.mark.integration)])
@@ -109,7 +110,7 @@ def test_every_kustomization_is_accepted(api, name):
 
 
 def test_the_components_combine(api, tmp_path):
-    objects = render(edited_overlay(tmp_path, ["multi-gpu", "spot", "s3", "offline"]))
+    objects = render(edited_overlay(tmp_path, ["multi-gpu", "spot", "s3", "offline", "kueue"]))
     api.check(objects)
     for role, template in pod_templates(objects).items():
         affinity = json.dumps(template["spec"]["affinity"])
@@ -128,6 +129,7 @@ def test_the_components_combine(api, tmp_path):
         ("rayjob", "Escalation: false", "Escalation: true", "violates PodSecurity"),
         ("rayjob", "K8sJobMode", "JobMode", "submissionMode"),
         ("rayjob", "minReplicas: 0", "minReplicas: 9", "replicas"),
+        ("rayjob", "{backoffLimit: 0}", "{backoffLimit: 2}", "a lost head"),
         ("rayjob", "claimName: cache", "claimName: models", "a claim"),
         ("postgres", "runAsUser: 999", "runAsUser: 0", "PodSecurity"),
     ],

@@ -12,7 +12,7 @@ from tests.deploy.manifests import NEEDS_KUBECTL, edited_overlay, render
 from tests.deploy.pods import DASHBOARD, Pods
 from tests.helpers import LONG, PRETRAINED, command, write_images, write_space
 from tests.namespaces import NODE, Cluster
-from tests.processes import assert_mirrored, rows
+from tests.processes import assert_mirrored, epochs_recorded, kill_tree, rows, wait_until
 
 pytestmark = [
     pytest.mark.integration,
@@ -44,7 +44,8 @@ def status_without_credentials(url, host=None):
 def test_a_study_runs_on_the_manifests_services(tmp_path, monkeypatch, storage):
     photos = write_images(tmp_path / "photos", {"dark": 40, "light": 40})
     space = write_space(tmp_path, SPACE)
-    objects = render(edited_overlay(tmp_path, ["cpu", "offline", storage], pods=1, space=space))
+    components = ["cpu", "offline", "kueue", storage]
+    objects = render(edited_overlay(tmp_path, components, pods=1, space=space))
     connected = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     command("run", "--space", space, "--data", photos, "--gather", cwd=tmp_path, env=connected)
 
@@ -56,24 +57,38 @@ def test_a_study_runs_on_the_manifests_services(tmp_path, monkeypatch, storage):
         head = pods.start_ray("head")
         pods.await_probes("postgres", pods.start_server("postgres"))
         mlflow = pods.start_server("mlflow")
-        pods.await_probes("head", head)
 
         status, output = pods.submit()  # There is no worker yet, and no weights.
-        assert status and "cannot get the pretrained weights" in output, output
+        assert status == "FAILED" and "cannot get the pretrained weights" in output, output
         assert "Waiting for nodes" not in output
 
         shutil.copytree(tmp_path / "cache", pods.folder("cache"), True, dirs_exist_ok=True)
+        worker, folder = pods.start_ray("worker"), pods.folder("studies") / "first"
+        for role, process in {"head": head, "worker": worker, "mlflow": mlflow}.items():
+            pods.await_probes(role, process)
+        submitter = pods.start_submitter()
+        wait_until(lambda: epochs_recorded(folder) or submitter.poll() is not None, 400)
+        assert epochs_recorded(folder) and pods.submitter_is_live(), pods.log("submitter")
+
+        # A preemption and a lost head both end with a new Ray cluster, and the same entry point.
+        for process in (head, worker, submitter):
+            kill_tree(process)
+        assert not pods.submitter_is_live() and not (folder / "summary.json").exists()
+        pods.await_probes("head", pods.start_ray("head"))
+        assert not pods.submitter_is_live()  # The new head is healthy, but has no such job.
         pods.await_probes("worker", pods.start_ray("worker"))
-        pods.await_probes("mlflow", mlflow)
         status, output = pods.submit()
-        assert status == 0 and "MLflow UI: http://mlflow:5000" in output, output
-        folder = pods.folder("studies") / "first"
+        assert status == "SUCCEEDED" and "resumed" in output, output
+        assert "MLflow UI: http://mlflow:5000" in output
         assert [row["state"] for row in rows(folder)] == ["complete"] * 2
+        assert epochs_recorded(folder) == 2 * SPACE["train.epochs"]
 
         assert status_without_credentials(f"{DASHBOARD}/api/jobs/") == 401
         runs = f"http://{NODE}:5000/api/2.0/mlflow/experiments/search?max_results=1"
         assert status_without_credentials(runs, "mlflow:5000") == 401
-        logs = "".join(map(pods.log, ("postgres", "mlflow", "head", "worker", "submitter")))
+        logs = "".join(
+            map(pods.log, ("postgres", "mlflow", "head", "worker", "submitter", "probe"))
+        )
         secrets = [*pods.passwords.values(), pods.token["RAY_AUTH_TOKEN"]]
         assert not any(secret in logs for secret in secrets)
 
@@ -87,8 +102,5 @@ def test_a_study_runs_on_the_manifests_services(tmp_path, monkeypatch, storage):
             stored = cluster.s3.get_file_info(fs.FileSelector("studies", recursive=True))
             assert {"pt", "html", "safetensors"} <= {file.extension for file in stored}
             assert not any(pods.folder("artifacts").iterdir())
-            status, output = pods.submit()  # As a retried job would.
-            assert status == 0 and "resumed: 2 trials ended" in output, output
-            assert pods.submit(token=False)[0] != 0
         else:
             assert list(pods.folder("artifacts").rglob("report.html"))

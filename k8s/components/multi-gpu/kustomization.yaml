@@ -10,4 +10,4 @@ patches:
     patch: |
       - op: replace
         path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/containers/0/resources
-        value: {requests: {cpu: "12", memory: 48Gi}, limits: {memory: 48Gi, nvidia.com/gpu: 4}}
+        value: {requests: {cpu: "24", memory: 96Gi}, limits: {memory: 96Gi, nvidia.com/gpu: 4}}

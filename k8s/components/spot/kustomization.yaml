@@ -35,10 +35,10 @@ patches:
                     - {key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}
                     - {key: kubernetes.azure.com/scalesetpriority, operator: NotIn, values: [spot]}
 replacements:
-  - source: {kind: Deployment, name: mlflow, fieldPath: spec.template.spec.affinity}
+  - source: {kind: Deployment, name: mlflow, fieldPath: spec.template.spec.affinity.nodeAffinity}
     targets:
       - select: {kind: RayJob}
         fieldPaths:
-          - spec.submitterPodTemplate.spec.affinity
-          - spec.rayClusterSpec.headGroupSpec.template.spec.affinity
+          - spec.submitterPodTemplate.spec.affinity.nodeAffinity
+          - spec.rayClusterSpec.headGroupSpec.template.spec.affinity.nodeAffinity
         options: {create: true}

@@ -9,6 +9,8 @@ components:
   # - ../../components/spot       # workers on spot nodes, and nothing else
   # - ../../components/s3         # checkpoints and artifacts in a bucket
   # - ../../components/offline    # never try to download
+  # - ../../components/kueue      # queue for a GPU quota
+  # - ../../components/check      # check the nodes and the storage, and run no study
 
 images:
   - {name: study, newName: registry.example.com/study, newTag: 0.1.0}
@@ -23,6 +25,8 @@ configMapGenerator:
       - NAME=first
       # The cap. A pod runs one trial at a time, on one GPU (four with multi-gpu).
       - WORKER_PODS=4
+      # With kueue: the ClusterQueue whose quota the study waits for.
+      - QUEUE=studies
   - name: space
     behavior: replace
     files: [space.yaml]
