@@ -23,8 +23,10 @@ class Diverged(StudyError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch raises a RuntimeError, on a GPU and on a CPU."""
-    said = re.search("out of memory|allocate memory", str(error), re.IGNORECASE)
+    """torch raises a RuntimeError, on a GPU and on a CPU, and so do cuBLAS and cuDNN."""
+    said = re.search(
+        "out of memory|allocate memory|ALLOC(ATION)?_FAILED", str(error), re.IGNORECASE
+    )
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(said))
 
 

@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from study import cluster
 from study.cluster.connection import Node, live_nodes, nodes_are_coming
+from study.cluster.probing import unusable_gpus
 from study.errors import InputError
 from study.settings.sections.search import SearchSettings
 
@@ -26,6 +28,8 @@ class Layout:
     most_groups: int
     scales: bool = False
     """Whether to ask for groups that do not fit yet, so that an autoscaler adds nodes."""
+    unusable: tuple[Any, ...] = ()
+    """An idle actor for each GPU that torch cannot use, which keeps workers off it."""
 
     @property
     def resources(self) -> dict[str, float]:
@@ -33,14 +37,16 @@ class Layout:
 
     def groups_on(self, nodes: list[Node]) -> int:
         if self.gpus:
-            slots = sum(int(n.get("GPU", 0)) * math.floor(1 / self.gpus + 1e-6) for n in nodes)
+            gpus = sum(int(node.get("GPU", 0)) for node in nodes) - len(self.unusable)
+            slots = gpus * math.floor(1 / self.gpus + 1e-6)
         else:
             slots = sum(int(node.get("CPU", 0)) // self.threads for node in nodes)
         return min(self.most_groups, slots // self.workers)
 
     def describe(self, groups: int) -> str:
         device = f"{self.gpus:g} GPU" if self.gpus else f"CPU, {_count(self.threads, 'thread')}"
-        return f"{groups} × {_count(self.workers, 'worker')} ({device} each)"
+        workers = f"{groups} × {_count(self.workers, 'worker')} ({device} each)"
+        return f"{workers}, for {_count(groups, 'trial')} at a time"
 
 
 def plan_layout(search: SearchSettings, most_groups: int, nodes: list[Node], local: bool) -> Layout:
@@ -68,17 +74,19 @@ def await_layout(search: SearchSettings, most_groups: int, say: Callable[[str], 
     local = not cluster.address()
     patience = 0 if local else search.node_wait_seconds
     deadline, demand = time.monotonic() + patience, None
+    search, unusable = _without_unusable_gpus(search, say)
     try:
         while True:
             nodes = live_nodes()
-            layout = plan_layout(search, most_groups, nodes, local)
+            layout = replace(plan_layout(search, most_groups, nodes, local), unusable=unusable)
             if layout.groups_on(nodes):
                 return layout
             kind = "GPU" if layout.gpus else "CPU"
+            there = sum(node.get(kind, 0) for node in nodes) - len(unusable)
             shortfall = (
                 f"A trial needs {_count(layout.workers * (layout.gpus or 1), kind)} "
                 f"(search.workers_per_trial: {layout.workers}, search.gpus_per_worker: "
-                f"{layout.gpus:g}), but Ray has {_count(sum(n.get(kind, 0) for n in nodes), kind)}"
+                f"{layout.gpus:g}), but Ray has {_count(there, kind)}"
             )
             if not local and nodes_are_coming():
                 deadline = time.monotonic() + patience
@@ -94,6 +102,26 @@ def await_layout(search: SearchSettings, most_groups: int, say: Callable[[str], 
     finally:
         if demand:
             remove_placement_group(demand)
+
+
+def _without_unusable_gpus(
+    search: SearchSettings, say: Callable[[str], None]
+) -> tuple[SearchSettings, tuple[Any, ...]]:
+    """On one machine only. On a cluster a worker refuses such a GPU, which someone pays for."""
+    nodes = live_nodes()
+    if search.gpus_per_worker == 0 or len(nodes) > 1 or not (count := nodes[0].get("GPU")):
+        return search, ()
+    found = unusable_gpus()
+    for gpu in found:
+        say(f"Ignored     GPU {gpu.name}: {gpu.reason}.")
+    if len(found) < count:
+        return search, tuple(gpu.holder for gpu in found)
+    if search.gpus_per_worker:
+        raise InputError(
+            f"search.gpus_per_worker: {search.gpus_per_worker:g} needs a GPU, but torch can use "
+            f"none here: {found[0].reason}. Set it to null or 0."
+        )
+    return search.model_copy(update={"gpus_per_worker": 0}), ()
 
 
 def _count(number: float, noun: str) -> str:

@@ -2,6 +2,8 @@
 
 import gc
 import pickle
+import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,11 +14,17 @@ import ray.train.torch
 import torch
 
 from study.cluster.failure import Failure
-from study.errors import InputError
+from study.errors import InputError, is_out_of_memory
+from study.logs import note
+from study.models.gpus import why_unusable
 from study.models.hardware import keep_freed_memory
+from study.models.memory import release_memory
 from study.training.distributed import WorkerGroup
 
 T = TypeVar("T")
+
+# After running out of memory, since a trial that shares the GPU may be at its peak.
+SECONDS_BEFORE_RETRIES = (2, 15, 60)
 
 
 @dataclass
@@ -43,16 +51,15 @@ def serve(config: dict[str, Any]) -> None:
     dispatcher, name, context = config["dispatcher"], config["name"], ray.train.get_context()
     device = ray.train.torch.get_device()
     group = WorkerGroup(device, context.get_world_rank(), context.get_world_size())
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     torch.set_num_threads(config["threads"])
     keep_freed_memory()
     try:
+        _take(device)
+        group.meet()  # Workers that cannot talk should fail here, and not fail trials.
         worker = Worker(group, ray.get(config["setup"])())
     except InputError as error:
         ray.get(dispatcher.close.remote(Failure.of(error)))
         return
-    group.sum(torch.zeros(1))  # Workers that cannot talk should fail here, and not fail trials.
     node, placement = (
         ray.get_runtime_context().get_node_id(),
         ray.util.get_current_placement_group(),
@@ -63,7 +70,7 @@ def serve(config: dict[str, Any]) -> None:
     result: bytes | Failure | None = None
     while task := ray.get(dispatcher.next_task.remote(name, group.rank, result)):
         try:
-            result = pickle.dumps(pickle.loads(task)(worker))
+            result = pickle.dumps(run_task(pickle.loads(task), worker))
         except Exception as error:
             if group.size > 1 and _is_lost_peer(error):
                 raise
@@ -74,7 +81,34 @@ def serve(config: dict[str, Any]) -> None:
         if isinstance(result, Failure):
             worker.clear()
             gc.collect()
-            torch.cuda.empty_cache()
+        torch.cuda.empty_cache()  # Workers that share a GPU would each keep their peak.
+
+
+def _take(device: torch.device) -> None:
+    if device.type != "cuda":
+        return
+    if reason := why_unusable(device.index):
+        raise InputError(
+            f"torch cannot use a GPU of the node {socket.gethostname()}: {reason}. Mend that, or "
+            "set search.gpus_per_worker to 0. `python -m study.check` tries every node."
+        )
+    torch.cuda.set_device(device)
+
+
+def run_task(task: Callable[[Worker], T], worker: Worker) -> T:
+    """A task that finds a GPU full, even for its smallest batch, starts again a little later."""
+    may_retry = worker.group.size == 1 and worker.group.device.type == "cuda"
+    for seconds in SECONDS_BEFORE_RETRIES if may_retry else ():
+        try:
+            return task(worker)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        note(f"The GPU is out of memory. Trying again in {seconds} s.")
+        worker.clear()
+        release_memory()
+        time.sleep(seconds)
+    return task(worker)
 
 
 def _is_lost_peer(error: Exception) -> bool:

@@ -13,6 +13,7 @@ from torch import nn
 from study.data.splits import Split
 from study.errors import InputError, some
 from study.models.hardware import attack_batch_size, best_device, to_images
+from study.models.memory import BatchLimit
 from study.models.modules import frozen_copy
 from study.robust.scores import class_mean
 
@@ -75,9 +76,13 @@ def _balanced_sample(labels: np.ndarray) -> np.ndarray:
 def _logits(model: nn.Module, split: Split, rows: np.ndarray) -> np.ndarray:
     device = best_device()
     model = frozen_copy(model).to(device).float()
-    size = attack_batch_size(split.pixels[rows[:1]].shape[-1], device)
-    batches = (split.pixels[rows[start : start + size]] for start in range(0, len(rows), size))
-    return torch.cat([model(to_images(batch, device)).float().cpu() for batch in batches]).numpy()
+    limit = BatchLimit("attacks", attack_batch_size(split.pixels[rows[:1]].shape[-1], device))
+
+    def classify(size: int) -> list[torch.Tensor]:
+        batches = (split.pixels[rows[at : at + size]] for at in range(0, len(rows), size))
+        return [model(to_images(batch, device)).float().cpu() for batch in batches]
+
+    return torch.cat(limit.attempt(classify, len(rows))).numpy()
 
 
 def _usual_orders(names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:

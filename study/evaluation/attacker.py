@@ -1,8 +1,9 @@
 """Attacks a batch on the fast view, and lets the float32 model judge the result."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,10 @@ from torch import Tensor, nn
 from study.evaluation import query_cache
 from study.evaluation.autoattack import FAST, run_attack
 from study.evaluation.views import float32_view, rounding_view
+from study.logs import note
+from study.models.fast.view import FastView
 from study.models.hardware import to_device, to_images, true_float32
+from study.models.memory import BatchLimit, Model, images_that_fit, within
 from study.models.modules import frozen_copy
 from study.robust.fast_attack import FastAttack
 from study.robust.threat import Ball
@@ -70,6 +74,8 @@ class BatchResult:
     examples: dict[int, np.ndarray] = field(default_factory=dict)
     measures: np.ndarray | None = None
     """From `fast`, two rows: the share of each margin left, and the share that its search took."""
+    room: int | None = None
+    """How many images the worker's GPU has memory for."""
 
 
 def pick_examples(indices: list[int]) -> list[int]:
@@ -83,28 +89,45 @@ class Attacker:
         self.model, self.device = frozen_copy(model).to(device).float(), device
         with true_float32():
             images = to_images(sample, device)
-            self.exact = float32_view(self.model, images)
-            self.view, self.view_error = rounding_view(self.model, images)
+            self.room = images_that_fit(self.model, images)
+            self.limit = BatchLimit("attacks", self.room)
+            self.limit.attempt(lambda rows: self._make_views(images[:rows]), len(images))
+
+    def _make_views(self, sample: Tensor) -> None:
+        self.exact = float32_view(self.model, sample)
+        self.view, self.view_error = rounding_view(self.model, sample)
+
+    def __call__(self, batch: Batch) -> BatchResult:
+        """Only the model's passes are split to fit, so an attack draws the same random numbers."""
+        is_fast = batch.attack and batch.attack.name in FAST_RUNS
+        count = batch.attack.batch_size if batch.attack and is_fast else len(batch.indices)
+        result = self.limit.attempt(partial(self._attack, batch), count)
+        if isinstance(self.view, FastView) and self.view.overflowed:
+            note("Attacks go on in float32, since float16 overflows.")
+            self.view, self.view_error = None, 0.0
+            return self(batch)
+        return replace(result, room=self.room) if self.device.type == "cuda" else result
 
     @torch.no_grad()
     @true_float32()
-    def __call__(self, batch: Batch) -> BatchResult:
+    def _attack(self, batch: Batch, at_once: int) -> BatchResult:
+        model, exact = within(self.model, at_once), within(self.exact, at_once)
         images, labels = to_images(batch.pixels, self.device), to_device(batch.labels, self.device)
         attack = batch.attack
         if attack is None:
-            logits = self.model(images)
+            logits = model(images)
             top = logits.topk(2).values
             gaps = (top[:, 0] - top[:, 1]).cpu().numpy()
             return BatchResult(None, batch.indices, _predict(logits, labels).cpu().numpy(), gaps)
 
-        view = None if attack.on_float32 else self.view
+        view = None if attack.on_float32 or self.view is None else within(self.view, at_once)
         measures = None
         if attack.name in FAST_RUNS:
-            found, doubted, measures = self._run_fast(attack, view, images, labels)
+            found, doubted, measures = self._run_fast(attack, view, exact, images, labels, at_once)
         else:
-            found, doubted = self._run_library(attack, view, images, labels, batch.shares)
+            found, doubted = self._run_library(attack, view, exact, images, labels, batch.shares)
         points = attack.ball.project(found, images)
-        logits = torch.cat([self.model(part) for part in points.split(attack.batch_size)])
+        logits = torch.cat([model(part) for part in points.split(attack.batch_size)])
         predictions = _predict(logits, labels)
         broken = (predictions != labels) & attack.ball.contains(points, images)
         status = torch.full_like(labels, Status.HELD)
@@ -119,13 +142,16 @@ class Attacker:
         )
 
     def _run_fast(
-        self, attack: Attack, view: nn.Module | None, images: Tensor, labels: Tensor
+        self,
+        attack: Attack,
+        view: Model | None,
+        exact: Model,
+        images: Tensor,
+        labels: Tensor,
+        at_once: int,
     ) -> tuple[Tensor, Tensor, np.ndarray]:
         """Each image's best point, whether the view claims it as a success, and the measures."""
-        fast = FastAttack(
-            *(self.exact if view is None else view, self.exact, images, labels),
-            *(attack.ball, attack.seed, attack.batch_size),
-        )
+        fast = FastAttack(view or exact, exact, images, labels, attack.ball, attack.seed, at_once)
         fast.run(for_longer=attack.name == FAST_AGAIN)
         measures = torch.stack([fast.shares, fast.search_gains]).cpu().numpy()
         return fast.points, fast.shares == 0, measures
@@ -133,13 +159,14 @@ class Attacker:
     def _run_library(
         self,
         attack: Attack,
-        view: nn.Module | None,
+        view: Model | None,
+        exact: Model,
         images: Tensor,
         labels: Tensor,
         shares: np.ndarray | None,
     ) -> tuple[Tensor, Tensor]:
         """The points found, and the images for which the view's word is not enough."""
-        network, is_square = self.exact if view is None else view, attack.name == "square"
+        network, is_square = view or exact, attack.name == "square"
         clean = network(images)
         # The library passes over an image that the model it attacks already gets wrong.
         doubted = clean.argmax(1) != labels
@@ -150,8 +177,8 @@ class Attacker:
             return network(points) * attack.logit_scale
 
         def is_close(points: Tensor, originals: Tensor, truth: Tensor) -> Tensor:
-            slack = LEFT_BY_SQUARE * margin(self.exact(originals), truth) if is_square else 0
-            return margin(self.exact(points), truth) <= slack + 2 * self.view_error
+            slack = LEFT_BY_SQUARE * margin(exact(originals), truth) if is_square else 0
+            return margin(exact(points), truth) <= slack + 2 * self.view_error
 
         cached = self._repeats_queries(attack, images)
         found = images.clone()

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from study.data.splits import Split
-from study.errors import InputError, Unscorable, cause
+from study.errors import InputError, Unscorable, cause, is_out_of_memory
 from study.models.hardware import to_images
 from study.models.modules import frozen_copy
 
@@ -78,7 +78,7 @@ def _respond(model: nn.Module, images: Tensor) -> Any:
     try:
         return model(images)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
-        if isinstance(error, InputError):
+        if isinstance(error, InputError) or is_out_of_memory(error):
             raise
         raise Unscorable(
             f"The model cannot take images of C×H×W = {tuple(images.shape[1:])} ({cause(error)})."
@@ -239,6 +239,8 @@ def _gradient(model: nn.Module, images: Tensor, mix: Tensor) -> Tensor:
             total = (model(points) * weights).sum() + 0 * points.sum()
             gradients += torch.autograd.grad(total, points)
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             why = f"The model has no gradient ({cause(error)})"
             raise Unscorable(_NO_GRADIENT.format(why)) from None
     gradient = torch.cat(gradients).flatten(1).double()

@@ -23,6 +23,7 @@ from study.evaluation.progress import Progress
 from study.evaluation.workers import OpenWorkers, Workers, local_workers
 from study.models.folder import weights_hash
 from study.models.hardware import attack_batch_size
+from study.models.memory import UNLIMITED
 from study.robust.threat import Ball
 from study.settings.sections.evaluate import EvaluateSettings
 
@@ -64,6 +65,7 @@ class Evaluation:
         key = hashlib.sha256(repr(inputs + threat).encode()).hexdigest()[:24]
         path = self.folder and self.folder / f"progress-{key}.npz"
         self.progress = Progress(self.split.labels, self.radii, self.attacks, probe, path)
+        self._room = UNLIMITED
 
     @cached_property
     def logit_scale(self) -> float:
@@ -87,6 +89,7 @@ class Evaluation:
                 try:
                     for result in _spread(self._batches(jobs, workers), workers):
                         self.progress.enter(result)
+                        self._room = min(self._room, result.room or UNLIMITED)
                         on_progress(self._share_done(), stage)
                 finally:
                     self.progress.save()
@@ -136,7 +139,7 @@ class Evaluation:
         return attack, np.flatnonzero(among & (self.progress.status_of(radius, name) == status))
 
     def _batches(self, jobs: list[Job], workers: Workers) -> Iterator[Batch]:
-        size = self.settings.batch_size or self._usual_batch_size(workers.device)
+        size = self.settings.batch_size or min(self._usual_batch_size(workers.device), self._room)
         for attack, indices in jobs:
             attack = attack and replace(attack, batch_size=size)
             images = size * (FAST_BATCHES if attack and attack.name in FAST_RUNS else 1)

@@ -3,18 +3,17 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from study.errors import is_out_of_memory
 from study.models.classifier import Classifier
+from study.models.fast.agreement import FLOAT32_ERROR, ROUNDING_ERROR, compare
 from study.models.fast.view import FastView
 from study.models.hardware import fast_dtype
 from study.models.modules import frozen_copy, trace_layers
 
 # Multiplications for one image. In a smaller network, casts cost what low precision saves.
 FEWEST_PRODUCTS = 20e6
-# A view's largest error in a logit, as a share of the logits' spread.
-FLOAT32_ERROR, ROUNDING_ERROR = 1e-4, 0.1
 
 
 def float32_view(model: nn.Module, sample: Tensor) -> nn.Module:
@@ -55,23 +54,10 @@ def _is_large(model: nn.Module, sample: Tensor) -> bool:
 def _checked(
     build: Callable[[], nn.Module], model: nn.Module, sample: Tensor, tolerance: float
 ) -> tuple[nn.Module | None, float]:
-    @torch.enable_grad()
-    def respond(candidate: nn.Module) -> tuple[Tensor, Tensor]:
-        images = sample.clone().requires_grad_()
-        logits = candidate(images)
-        first, second = logits.gather(1, likeliest).T
-        (gradient,) = torch.autograd.grad((first - second).sum(), images)
-        return logits.detach(), gradient.flatten(1)
-
-    with torch.no_grad():
-        likeliest = model(sample).topk(2).indices
     try:
-        logits, gradient = respond(model)
-        view = build()
-        view_logits, view_gradient = respond(view)
-    except (RuntimeError, TypeError):  # Some layers take no other precision or memory layout.
-        return None, 0.0
-    error = (view_logits - logits).abs().max()
-    aligned = F.cosine_similarity(view_gradient, gradient, eps=1e-30).mean() >= 0.9
-    faithful = aligned and error <= tolerance * logits.std(1).mean()
-    return (view, error.item()) if faithful else (None, 0.0)
+        agreement = compare(view := build(), model, sample)
+    except (RuntimeError, TypeError) as error:
+        if is_out_of_memory(error):
+            raise
+        return None, 0.0  # Some layers take no other precision or memory layout.
+    return (view, agreement.error) if agreement.within(tolerance) else (None, 0.0)

@@ -1,12 +1,14 @@
 """Where batches are attacked: in this process, or in one process for each core or GPU."""
 
 import multiprocessing
+import pickle
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ import torch
 from torch import nn
 
 from study.evaluation.attacker import Attacker, Batch, BatchResult
-from study.models.hardware import best_device, keep_freed_memory
+from study.models.gpus import usable_gpus
+from study.models.hardware import keep_freed_memory
 from study.models.modules import frozen_copy
 from study.processes import Work, process_pool
 
@@ -42,19 +45,21 @@ _KILLED = (
 def local_workers(
     model: nn.Module, sample: np.ndarray, count: int | None = None
 ) -> Iterator[Workers]:
-    device = best_device()
-    if device.type == "cuda":
-        count = min(count or sys.maxsize, torch.cuda.device_count())
-    else:
-        # Forking starts at once and takes any module, but is safe only on Linux.
-        count = (count or torch.get_num_threads()) if sys.platform == "linux" else 1
+    gpus = list(islice(usable_gpus(), count))
+    device = gpus[0] if gpus else torch.device("cpu")
+    # Forking starts at once and takes any module, but is safe only on Linux. And autograd refuses
+    # it once it has threads for a GPU, which it starts even for one that cannot be used.
+    may_fork = sys.platform == "linux" and not torch.cuda.is_available()
+    count = len(gpus) or ((count or torch.get_num_threads()) if may_fork else 1)
     if count == 1:
         yield _in_this_process(Attacker(model, sample, device))
         return
 
     if device.type == "cuda":
         counter = multiprocessing.get_context("spawn").Value("i", 0)
-        method, prepare = "spawn", partial(_prepare_gpu, frozen_copy(model).cpu(), sample, counter)
+        # As bytes, since tensors would go through /dev/shm, of which Docker gives 64 MB.
+        pickled = pickle.dumps(frozen_copy(model).cpu())
+        method, prepare = "spawn", partial(_prepare_gpu, pickled, sample, gpus, counter)
     else:
         method, prepare = "fork", partial(_prepare, Attacker(model, sample, device))
     with process_pool(count, method, prepare, _KILLED) as submit:
@@ -76,9 +81,11 @@ def _prepare(attacker: Attacker) -> Work:
     return lambda batch: [attacker(batch)]
 
 
-def _prepare_gpu(model: nn.Module, sample: np.ndarray, counter: Any) -> Work:
+def _prepare_gpu(
+    pickled: bytes, sample: np.ndarray, gpus: list[torch.device], counter: Any
+) -> Work:
     with counter.get_lock():
-        device = torch.device("cuda", counter.value)
+        device = gpus[counter.value]
         counter.value += 1
     torch.cuda.set_device(device)
-    return _prepare(Attacker(model, sample, device))
+    return _prepare(Attacker(pickle.loads(pickled), sample, device))

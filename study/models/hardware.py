@@ -10,24 +10,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from study.models.gpus import usable_gpus
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+    return next(usable_gpus(), torch.device("cpu"))
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+    """16 bits where the hardware has them. Emulated, they are slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        native = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+        major = torch.cuda.get_device_capability(device)[0]
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    native = torch.backends.mkldnn.is_available() and has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 
 def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+    is_low = dtype != torch.float32
+    return torch.autocast(device.type, dtype if is_low else None, enabled=is_low)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
 
 
 @contextmanager
@@ -75,5 +84,5 @@ def to_images(pixels: np.ndarray, device: torch.device) -> Tensor:
 def attack_batch_size(image_side: int, device: torch.device) -> int:
     """Enough images to keep the device busy, and on a CPU few enough to stay in its cache."""
     if device.type == "cuda":
-        return max(32, min(512, 2**21 // image_side**2))
+        return max(32, min(512, 2**23 // image_side**2))
     return max(8, min(256, 2**16 // image_side**2))

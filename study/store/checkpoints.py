@@ -1,24 +1,47 @@
 """One file for each trial, in a folder or on S3. It is replaced whole or not at all."""
 
+import io
 import re
-from collections.abc import Collection
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pyarrow import fs
 
 from study.errors import InputError, StudyError, cause
-from study.files import PARTIAL, write_bytes
+from study.files import PARTIAL, replacing
 from study.settings.schema import Settings
-from study.training.checkpoint import State, decode, encode
+from study.training.checkpoint import State, read_state, write_state
 
 _MARKER = "marker"
+# Each read from S3 is a request, and each write waits in memory until it has been sent.
+_BYTES_A_READ, _MOST_BYTES_UNSENT = 8 << 20, 128 << 20
 
 
 def _file(key: int | str) -> str:
     return f"trial-{key}.pt" if isinstance(key, int) else f"retraining-{key}.pt"
+
+
+@dataclass
+class _Upload:
+    """Arrow would queue the whole file in memory, if the network were slower than the writer."""
+
+    stream: Any
+    unsent: int = 0
+
+    def write(self, content: Any) -> int:
+        self.unsent += (written := self.stream.write(content))
+        if self.unsent >= _MOST_BYTES_UNSENT:
+            self.flush()
+        return written
+
+    def flush(self) -> None:
+        self.stream.flush()
+        self.unsent = 0
 
 
 @dataclass
@@ -38,7 +61,8 @@ class Checkpoints:
     def prepare(self) -> None:
         """Prove the storage writable, leave a mark for the workers, and clear killed writes."""
         try:
-            self._write(_MARKER, b"study\n")
+            with self._writing(_MARKER) as file:
+                file.write(b"study\n")
             self._delete([name for name in self._names() if name.endswith(PARTIAL)])
         except (OSError, ValueError) as error:
             raise InputError(
@@ -52,12 +76,14 @@ class Checkpoints:
             return False
 
     def save(self, trial: int | str, state: State, settings: Settings) -> None:
-        self._write(_file(trial), encode(state, settings))
+        with self._writing(_file(trial)) as file:
+            write_state(file, state, settings)
 
     def load(self, trial: int | str, settings: Settings) -> State | None:
         if not self._exists(name := _file(trial)):
             return None
-        return decode(self._read(name), settings, f"{self.location}/{name}")
+        with self._reading(name) as file:
+            return read_state(file, settings, f"{self.location}/{name}")
 
     def load_finished(self, trial: int | str, settings: Settings) -> State:
         state = self.load(trial, settings)
@@ -70,7 +96,8 @@ class Checkpoints:
         later = {_file(trial) for trial in self.trials() if trial >= trials}
         for name in self._names():
             if name.endswith(".pt") and name not in later:
-                other._write(name, self._read(name))
+                with self._reading(name) as source, other._writing(name) as copy:
+                    shutil.copyfileobj(source, copy, _BYTES_A_READ)
 
     def trials(self) -> set[int]:
         matches = (re.fullmatch(r"trial-(\d+)\.pt", name) for name in self._names())
@@ -82,18 +109,21 @@ class Checkpoints:
     def drop_retrainings(self) -> None:
         self._delete([name for name in self._names() if name.startswith("retraining-")])
 
-    def _write(self, name: str, content: bytes | memoryview) -> None:
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Any]:
         system, root = self._root
         if isinstance(system, fs.LocalFileSystem):
-            write_bytes(Path(root, name), content)
+            with replacing(Path(root, name)) as file:
+                yield file
         else:
-            with system.open_output_stream(f"{root}/{name}") as file:
-                file.write(content)
+            with system.open_output_stream(f"{root}/{name}") as stream:
+                yield _Upload(stream)
 
-    def _read(self, name: str) -> bytes:
+    def _reading(self, name: str) -> IO[bytes]:
         system, root = self._root
-        with system.open_input_stream(f"{root}/{name}") as file:
-            return file.read()
+        if isinstance(system, fs.LocalFileSystem):
+            return Path(root, name).open("rb")
+        return io.BufferedReader(system.open_input_file(f"{root}/{name}"), _BYTES_A_READ)
 
     def _exists(self, name: str) -> bool:
         system, root = self._root

@@ -1,5 +1,7 @@
 """The workers that train one model together."""
 
+import threading
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import torch
@@ -7,6 +9,8 @@ import torch.distributed
 from torch import Tensor
 
 from study.data.batches import shard
+
+SECONDS_TO_MEET = 120
 
 
 @dataclass(frozen=True)
@@ -27,3 +31,33 @@ class WorkerGroup:
 
     def sum(self, values: Tensor) -> Tensor:
         return self.sum_on_device(values).cpu()
+
+    def gather(self, number: int) -> list[int]:
+        """Each worker's number, by rank."""
+        numbers = torch.zeros(self.size, dtype=torch.int64)
+        numbers[self.rank] = number
+        return self.sum(numbers).tolist()
+
+    def meet(self, seconds: float = SECONDS_TO_MEET) -> None:
+        """A first collective, in a thread: NCCL connects here, and would wait half an hour."""
+        ranks: Future[list[int]] = Future()
+
+        def gather() -> None:
+            try:
+                if self.device.type == "cuda":
+                    torch.cuda.set_device(self.device)
+                ranks.set_result(self.gather(self.rank))
+            except Exception as error:
+                ranks.set_exception(error)
+
+        threading.Thread(target=gather, daemon=True).start()
+        try:
+            if ranks.result(seconds) == list(range(self.size)):
+                return
+            problem = "gave a wrong sum"
+        except TimeoutError:
+            problem = f"did not finish in {seconds:g} s"
+        raise RuntimeError(
+            f"The workers' first collective {problem}. Check the firewall and, on GPUs, "
+            "NCCL_SOCKET_IFNAME, or try NCCL_P2P_DISABLE=1 and NCCL_IB_DISABLE=1."
+        )

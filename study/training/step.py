@@ -1,29 +1,22 @@
 """One training step: attack, take the objective's gradient, update."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
-from study.errors import InputError
+from study.logs import note
 from study.models.adaptation import checkpoint_activations
 from study.models.classifier import Classifier
-from study.models.fast.compiled import CompiledView
+from study.models.fast.agreement import ROUNDING_ERROR, compare
 from study.models.fast.view import FastView
 from study.models.hardware import fast_dtype, mixed_precision
 from study.models.modules import trace_layers, unfuse_attention
-from study.robust.attacks import Model, TrainingAttack
-from study.robust.baselines import WeightAverage, perturbed, second_moments
-from study.robust.losses import RobustLoss
-from study.robust.objective import Prior, backpropagate
-from study.robust.registry import ATTACKS, LOSSES
+from study.robust.baselines import WeightAverage
 from study.robust.threat import Ball
 from study.settings.schema import Settings
+from study.training.attacking import TrainingAttacker
 from study.training.distributed import WorkerGroup
+from study.training.gradients import Gradients
 from study.training.optimizer import new_optimizer, radius_share, update
 
 
@@ -35,29 +28,6 @@ def _strides_over_one_pixel(model: nn.Module, sample: Tensor, dtype: torch.dtype
         isinstance(layer, nn.Conv2d) and max(layer.stride) > 1 and min(shape[-2:]) == 1
         for layer, shape in layers
     )
-
-
-def _checked(terms: Any, images: int, loss: str) -> tuple[Tensor, Tensor]:
-    """A user's loss that returned a batch's mean would be divided by the batch size twice."""
-    shapes = [getattr(term, "shape", None) for term in terms] if isinstance(terms, tuple) else []
-    if shapes != [(images,)] * 2:
-        raise InputError(
-            f"train.loss: `terms` of {loss!r} must return two tensors, the loss and its TrH, each "
-            'with one value an image. Pass reduction="none", and return zeros for no TrH.'
-        )
-    return terms
-
-
-class _TrainingPass(nn.Module):
-    """A module of its own, since DistributedDataParallel watches only `forward`."""
-
-    def __init__(self, model: Classifier, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.model, self.dtype = model, dtype
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        with mixed_precision(images.device, self.dtype):
-            return self.model.features_and_logits(images)
 
 
 class Updater:
@@ -72,30 +42,27 @@ class Updater:
         self.model = model.to(group.device)
         self.settings, self.group, self.steps = settings, group, steps
         train = settings.train
-        self.weights: list[Tensor] = list(model.parameters())
-        self.prior = Prior(self.weights, model.head, train.prior == "pretrained")
         dtype = dtype or fast_dtype(group.device)
-        blank = torch.zeros(1, 3, model.image_size, model.image_size, device=group.device)
-        self.view = FastView(model, blank, dtype)
-        self.attacked: Model = self.view
-        if train.compile and group.device.type == "cuda":
-            self.attacked = CompiledView(self.view)
+        self._blank = torch.zeros(1, 3, model.image_size, model.image_size, device=group.device)
+        view = FastView(model, self._blank, dtype)
         if not model.lean:
             unfuse_attention(model, group.device)
-            if blank.is_cpu and _strides_over_one_pixel(self.view.model, blank, self.view.dtype):
+            if self._blank.is_cpu and _strides_over_one_pixel(view.model, self._blank, dtype):
                 dtype = torch.float32
         if train.checkpoint_activations:
             checkpoint_activations(model)
-        self._own_forward = _TrainingPass(model, dtype)
-        self.forward: Any = self._own_forward
-        if group.size > 1:
-            self.forward = DistributedDataParallel(self.forward, gradient_as_bucket_view=True)
-        bias = model.head.bias is not None
-        self.loss: RobustLoss = LOSSES[train.loss](train, bias, group.sum_on_device)
-        self.training_attack: TrainingAttack = ATTACKS[train.attack](train)
+        self.gradients = Gradients(model, train, group, dtype)
+        self.prior, self.loss = self.gradients.prior, self.gradients.loss
+        self.attacker = TrainingAttacker(view, self.loss, train, steps)
         self.optimizer = new_optimizer(model, train, dtype)
         self.average = WeightAverage(model, train.swa) if train.swa else None
         self.generator = torch.Generator(group.device)
+        self._rehearsed: object = None
+        self.leaves_float16()
+
+    @property
+    def view(self) -> FastView:
+        return self.attacker.view
 
     def step(self, step: int, images: Tensor, labels: Tensor, batch_size: int) -> Tensor:
         """Train on this worker's rows of the batch. Returns their share of its loss and TrH."""
@@ -103,18 +70,19 @@ class Updater:
         self._seed(step)
         radius = self.settings.train_epsilon * radius_share(step, self.steps, train)
         adversarial = self.attack(images, labels, batch_size, radius, self.generator)
-        parts = self._micro_batches(images, adversarial, labels)
-        if train.awp:
-            backpropagate(self._terms(parts, batch_size), self.prior, gamma=0, sigma=0)
-        with perturbed(self.weights, train.awp) if train.awp else nullcontext():
-            terms = self._terms(parts, batch_size)
-            values = backpropagate(terms, self.prior, train.gamma, train.sigma)
+        batch, free = (images, adversarial, labels), self.attacker.drop_fast_path
+        # Memory shrinks twice: when the optimiser makes its state, and when a graph is captured.
+        stage = bool(self.optimizer.state), self.attacker.has_run
+        if self.group.size > 1 and stage != self._rehearsed:
+            self.gradients.rehearse(batch, free)
+            self._rehearsed = stage
+        values = self.gradients(batch, batch_size, free)
         if train.clip_norm:
-            nn.utils.clip_grad_norm_(self.weights, train.clip_norm, foreach=True)
+            nn.utils.clip_grad_norm_(self.gradients.weights, train.clip_norm, foreach=True)
         update(self.optimizer, step, self.steps, train)
         if self.average:
             self.average.update(step)
-        return values / self.group.size
+        return values
 
     def attack(
         self,
@@ -127,37 +95,33 @@ class Updater:
         """The training attack, on this worker's rows of a batch."""
         if not radius:
             return images
-        attack, ball = self.training_attack, Ball(self.settings.evaluate.norm, radius)
-        self.view.refresh(attack.passes)
+        ball, shape = Ball(self.settings.evaluate.norm, radius), (batch_size, *images.shape[1:])
         # Drawn for the whole batch, so that an image's start does not depend on its worker.
-        starts = attack.start(self.loss, (batch_size, *images.shape[1:]), ball, generator)
-        points, mine = [], starts[self.group.rows(batch_size)]
-        for clean, wanted, start in self._micro_batches(images, labels, mine):
-            loss = self.loss.attack_loss(self.attacked, clean, wanted)
-            points.append(attack.perturb(self.attacked, loss, clean, start, ball))
-        return torch.cat(points)
+        starts = self.attacker.attack.start(self.loss, shape, ball, generator)
+        return self.attacker(images, labels, starts[self.group.rows(batch_size)], ball)
 
-    def _micro_batches(self, *tensors: Tensor) -> list[tuple[Tensor, ...]]:
-        size = self.settings.train.micro_batch or len(tensors[0])
-        return list(zip(*(tensor.split(size) for tensor in tensors), strict=True))
+    def leaves_float16(self) -> bool:
+        """Hold a float16 view to the model, and attack in float32 from now on if it fails."""
+        if self.view.dtype != torch.float16:
+            return False
+        shape = (2, *self._blank.shape[1:])
+        sample = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+        was_training = self.model.training
+        agreement = compare(self.view, self.model.eval(), sample.to(self.group.device))
+        self.model.train(was_training)
+        holds = agreement.within(ROUNDING_ERROR) and not self.view.overflowed
+        if all(self.group.gather(holds)):
+            return False
+        note("Attacks go on in float32, since this model overflows or strays in float16.")
+        view = FastView(self.model, self._blank, torch.float32)
+        self.attacker = TrainingAttacker(view, self.loss, self.settings.train, self.steps)
+        return True
 
-    def _terms(self, parts: list[tuple[Tensor, ...]], batch_size: int) -> Iterator[Tensor]:
-        """Each micro-batch's share of the loss and TrH, computed only when it is asked for."""
-        train = self.settings.train
-        moments = self._batch_moments(parts) if train.s2o and train.micro_batch else None
-        for number, (images, adversarial, labels) in enumerate(parts, 1):
-            more_to_come = self.group.size > 1 and number < len(parts)
-            with self.forward.no_sync() if more_to_come else nullcontext():
-                terms = self.loss.terms(self.forward, images, adversarial, labels, moments)
-            losses, traces = _checked(terms, len(images), train.loss)
-            # DistributedDataParallel averages the workers' gradients, where they should add up.
-            yield torch.stack([losses.sum(), traces.sum()]) * (self.group.size / batch_size)
-
-    @torch.no_grad()
-    def _batch_moments(self, parts: list[tuple[Tensor, ...]]) -> Tensor:
-        """S2O's targets depend on the whole batch, so its logits take a pass of their own."""
-        logits = [torch.cat([self._own_forward(part[i])[1] for part in parts]) for i in (0, 1)]
-        return self.group.sum_on_device(second_moments(torch.stack(logits)))
+    def try_larger_batches(self) -> None:
+        """Not in a group's training pass, where running out would end the trial."""
+        self.attacker.limit.reset()
+        if self.group.size == 1:
+            self.gradients.limit.reset()
 
     def _seed(self, step: int) -> None:
         """Randomness follows from the step alone, so a checkpoint needs no generator's state."""
@@ -166,4 +130,4 @@ class Updater:
         self.generator.manual_seed(attack)
         torch.default_generator.manual_seed(dropout[self.group.rank])
         if self.group.device.type == "cuda":
-            torch.cuda.manual_seed(dropout[self.group.rank])
+            torch.cuda.manual_seed_all(dropout[self.group.rank])

@@ -9,7 +9,8 @@ import numpy as np
 import psutil
 import torch
 
-from study.models.hardware import attack_batch_size, to_images
+from study.models.hardware import attack_batch_size, synchronize, to_images
+from study.models.memory import images_that_fit
 from study.training.trainer import Trainer
 
 # Validation's usual passes over a robust image: forward only, and with a gradient.
@@ -30,8 +31,14 @@ class Timing:
         return forward * self.forward_seconds + gradient * self.gradient_seconds
 
 
+def _skip_the_clean_start(trainer: Trainer) -> None:
+    """Its steps have no attack, and cost far less than the others."""
+    trainer.step = int(trainer.settings.train.clean_start * trainer.steps)
+    trainer.model.train()
+
+
 def time_trial(trainer: Trainer) -> Timing:
-    group, split, view = trainer.group, trainer.data.val, trainer.updater.view
+    group, split = trainer.group, trainer.data.val
     resident = []
 
     def seconds(work: Callable[[], object]) -> float:
@@ -40,17 +47,18 @@ def time_trial(trainer: Trainer) -> Timing:
         while len(times) < 3 or group.sum(torch.tensor(sum(times[1:]))) < 0.5 * group.size:
             started = time.perf_counter()
             work()
-            if group.device.type == "cuda":
-                torch.cuda.synchronize()
+            synchronize(group.device)
             times.append(time.perf_counter() - started)
             resident.append(psutil.Process().memory_info().rss)
         return float(np.mean(times[1:]))
 
-    trainer.model.train()
+    _skip_the_clean_start(trainer)
     step = seconds(trainer.take_step)
     count = trainer.settings.evaluate.batch_size or attack_batch_size(
         trainer.model.image_size, group.device
     )
+    view, first = trainer.updater.view, to_images(split.pixels[np.arange(1)], group.device)
+    count = min(count, images_that_fit(trainer.model.eval(), first))
     images = to_images(split.pixels[np.arange(count) % len(split)], group.device)
     view.refresh()
     forward = seconds(lambda: view(images))
@@ -68,7 +76,7 @@ def peak_tensor_bytes(new_trainer: Callable[[], Trainer], device: torch.device) 
 
     def train() -> None:
         trainer = new_trainer()
-        trainer.model.train()
+        _skip_the_clean_start(trainer)
         for _ in range(2):  # The optimiser's state exists from the second step.
             trainer.take_step()
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from study.data.batches import Batches
 from study.data.sampling import stratified
-from study.data.splits import Splits
+from study.data.splits import Split, Splits
 from study.errors import Diverged, StudyError
 from study.models.classifier import Classifier
 from study.models.hardware import to_device, to_images
@@ -21,14 +22,18 @@ from study.robust.objective import implied_beta
 from study.robust.threat import Ball
 from study.settings.schema import Settings
 from study.settings.sections.train import TrainSettings
+from study.training.checkpoint import State
 from study.training.distributed import WorkerGroup
 from study.training.epochs import Epoch, best_epoch
 from study.training.layer_trh import layer_traces
+from study.training.snapshot import Snapshots
 from study.training.step import Updater
 from study.training.validation import validate
 
 # Looking at the loss makes a GPU wait, so it is done only this often.
 STEPS_BETWEEN_CHECKS = 10
+# A checkpoint that is written this soon is waited for, since its trial may end here.
+SHORT_WRITE_SECONDS = 0.1
 
 
 def gap_epochs(epochs: int) -> range:
@@ -63,6 +68,7 @@ class Trainer:
         # The current epoch so far: sums of the steps' loss and TrH, and their time.
         self._sums = torch.zeros(2, dtype=torch.float64)
         self._seconds = 0.0
+        self._snapshots = Snapshots()
 
     @property
     def finished(self) -> bool:
@@ -98,9 +104,30 @@ class Trainer:
             self._check_finite(self._sums)
         self._seconds += time.perf_counter() - started
         if self.step == end:
+            self._check_finite(self._sums)  # `save` may have taken the last steps.
             average = self.updater.average
             with average.in_model() if average else nullcontext():
                 self._end_epoch()
+
+    def save(self, write: Callable[[State], None]) -> None:
+        """Have a thread `write` the present state, and train on until it has. All workers call it.
+
+        No epoch ends meanwhile, so on return `history` is that of a checkpoint which is stored.
+        """
+        with ThreadPoolExecutor(1) as thread:
+            written: Future[None] = Future()
+            if self.group.rank == 0:
+                written = thread.submit(write, self._snapshots.take(self.state_dict()))
+            else:
+                written.set_result(None)
+            wait([written], SHORT_WRITE_SECONDS)
+            end = min(self.steps, (len(self.history) + 1) * len(self.batches))
+            self.model.train()
+            while self.step < end and not all(self.group.gather(written.done())):
+                started = time.perf_counter()
+                self._sums = self._sums + self.group.sum(self.take_step().double())
+                self._seconds += time.perf_counter() - started
+            written.result()
 
     def take_step(self) -> Tensor:
         size, device = self.batches.batch_size, self.group.device
@@ -127,9 +154,8 @@ class Trainer:
             # BatchNorm's statistics differ by worker, and the first worker's are the ones saved.
             for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, src=0)
-        self.updater.view.refresh()
         ball = Ball(threat.norm, threat.epsilon)
-        scores = validate(self.model, self.updater.view, self.data.val, ball, self.group)
+        scores = self._validate(self.data.val, ball)
         if len(self.history) + 1 in gap_epochs(train.epochs):
             scores |= self._measure_training_images(ball)
         loss, trh = (self._sums / len(self.batches)).tolist()
@@ -150,11 +176,20 @@ class Trainer:
             weights = self.model.state_dict()
             self.best_weights = {name: t.to("cpu", copy=True) for name, t in weights.items()}
         self._sums, self._seconds = torch.zeros_like(self._sums), 0.0
+        self.updater.try_larger_batches()
+
+    def _validate(self, split: Split, ball: Ball) -> dict[str, Any]:
+        limits = self.settings.evaluate.batch_size, self.settings.train.micro_batch
+        size, view = min(filter(None, limits), default=None), self.updater.view
+        view.refresh()
+        view.overflowed.fill_(False)
+        scores = validate(self.model, view, split, ball, self.group, size)
+        return self._validate(split, ball) if self.updater.leaves_float16() else scores
 
     def _measure_training_images(self, ball: Ball) -> dict[str, Any]:
         count, seed = gap_images(self.data), self.settings.seed
         sample = self.data.train.select(stratified(self.data.train.labels, count, seed))
-        scores = validate(self.model, self.updater.view, sample, ball, self.group)
+        scores = self._validate(sample, ball)
         traces = layer_traces(self.updater, sample) if self.settings.evaluate.layer_trh else {}
         return {"train_robust": scores["val_robust"], "layer_trh": traces}
 
@@ -178,11 +213,9 @@ class Trainer:
         """Each worker brings the checkpoint that it has read, if it found one."""
         if state:
             self.load_state_dict(state)
-        steps = torch.zeros(self.group.size, dtype=torch.int64)
-        steps[self.group.rank] = self.step
-        if len(found := self.group.sum(steps).unique()) > 1:
+        if len(found := sorted(set(self.group.gather(self.step)))) > 1:
             raise StudyError(
-                f"A trial's workers read checkpoints of different steps, {found.tolist()}. Check "
+                f"A trial's workers read checkpoints of different steps, {found}. Check "
                 "that all nodes see the same search.storage, and run the command again."
             )
 

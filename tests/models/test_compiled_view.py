@@ -31,7 +31,7 @@ def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
             Updater(copy.deepcopy(vit), settings, WorkerGroup(CPU), 10, torch.float32)
             for _ in range(2)
         )
-        compiled.attacked = CompiledView(compiled.view, counter)
+        compiled.attacker.model = CompiledView(compiled.view, counter)
         for step in range(2):  # The second sees the first one's weights.
             terms = [updater.step(step, images, labels, 7) for updater in (plain, compiled)]
             torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-3)

@@ -61,7 +61,7 @@ def test_s2o_takes_its_share_of_the_cross_entropy(vit, loss):
     def value(alpha):
         settings = small_space({"train.loss": loss, "train.s2o": alpha}).base
         updater = Updater(vit, settings, WorkerGroup(CPU), 10, torch.float32)
-        return updater.loss.terms(updater.forward, images, attacked, labels)[0]
+        return updater.loss.terms(updater.gradients.forward, images, attacked, labels)[0]
 
     entropy = F.cross_entropy(vit(attacked if loss == "at" else images), labels, reduction="none")
     soft = sum(s2o(vit(batch), labels) for batch in (images, attacked)) / 2

@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 from study.models.classifier import Classifier
 from study.models.fast import packed_blocks, packed_convolution
+from study.models.fast.onednn import onednn_works
 from study.models.hardware import fast_dtype, mixed_precision
 from study.models.modules import frozen_copy, trace_layers, unfuse_attention
 
 # Packing the weights for oneDNN costs about as much as this many passes gain by it.
 PASSES_THAT_REPAY_PACKING = 5
+# In float16, each image's largest gradient of a logit is brought to this, mid-way in its range.
+FLOAT16_GRADIENT = 32.0
 
 
 class FastView(nn.Module):
@@ -29,7 +32,13 @@ class FastView(nn.Module):
         self.lean = isinstance(model, Classifier) and model.lean
         self._on_onednn = (
             sample.is_cpu and self.dtype == fast_dtype(sample.device) == torch.bfloat16
-        )
+        ) and onednn_works()
+        if sample.is_cuda:
+            # cuDNN's attention plans anew for each batch size, and attacks meet hundreds. It stays
+            # off, since checkpointing must meet the same kernel again in the backward pass.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        self.overflowed = torch.zeros((), dtype=torch.bool, device=sample.device)
+        """Whether float16 has given a logit or a gradient that is not finite."""
         self._blocks: packed_blocks.PackedBlocks | None = None
         self._convolutions: dict[nn.Module, torch.Size] = {}
         if self.lean:
@@ -74,6 +83,25 @@ class FastView(nn.Module):
             self._blocks = packed_blocks.PackedBlocks(inner, pack)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.dtype != torch.float16:
+            return self._logits(images)
+        logits = self._watched(self._logits(images := images.view_as(images)))
+        if logits.requires_grad:
+            scales: list[Tensor] = []
+
+            def scale(gradient: Tensor) -> Tensor:
+                scales.append(FLOAT16_GRADIENT / gradient.abs().amax(1).clamp_min(1e-30))
+                return gradient * scales[-1][:, None]
+
+            logits.register_hook(scale)
+            images.register_hook(lambda g: self._watched(g) / scales.pop().view(-1, 1, 1, 1))
+        return logits
+
+    def _watched(self, values: Tensor) -> Tensor:
+        self.overflowed.logical_or_(~values.isfinite().all())
+        return values
+
+    def _logits(self, images: Tensor) -> Tensor:
         if not self.lean:
             with mixed_precision(images.device, self.dtype):
                 return self.model(images).float()
