@@ -11,13 +11,14 @@ from typing import NoReturn
 
 from study.errors import InputError, StudyError, cause, is_out_of_memory
 from study.files import check_writable, file_name
+from study.logs import notes_to
 from study.robust.registry import load_parts
 from study.settings.reader import bundled_spaces, read_request
 from study.settings.reference import help_text
 from study.settings.values import absolute
 from study.store.resuming import Launch, plan_launch
 
-_LESS_MEMORY = "Lower train.micro_batch for training, or the batch size of the evaluation."
+_LESS_MEMORY = "Lower train.batch_size, or set train.checkpoint_activations."
 
 
 def space_parser(command: str, description: str, required: bool = True) -> argparse.ArgumentParser:
@@ -87,7 +88,8 @@ def finish(main: Callable[[], None], when_stopped: str = "") -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has ε.
     status, message = 0, ""
     try:
-        main()
+        with notes_to(lambda text: print(f"Note        {text}", file=sys.stderr, flush=True)):
+            main()
     except InputError as error:
         status, message = 2, f"Error: {error}"
     except StudyError as error:

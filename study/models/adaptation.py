@@ -19,7 +19,8 @@ SMALLEST_IMAGE = 8
 def choose_architecture(settings: ModelSettings, net: Net, usual_size: int) -> Architecture:
     """Fill in the sizes that the settings leave open."""
     own_size = net.pretrained_cfg["input_size"][-1]
-    size = settings.image_size or max(SMALLEST_IMAGE, min(usual_size, own_size))
+    largest = min(own_size, settings.max_image_size or own_size)
+    size = settings.image_size or max(SMALLEST_IMAGE, min(usual_size, largest))
     if not is_vit(net):
         for key in ("patch_size", "depth"):
             if value := getattr(settings, key):

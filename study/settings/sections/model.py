@@ -39,6 +39,8 @@ class ModelSettings(Section):
     """Start each class that a model folder knows by name from its row of that model's head."""
     image_size: Side | None = changes_result(None, costliest=max)
     """The side that images are resized to. `null`: their usual size, at most the model's own."""
+    max_image_size: Side | None = changes_result(224, older=None)
+    """The most that `image_size: null` picks. `null`: the model's own, which is 518 for DINOv2."""
     input_size: InputSize = changes_result(None, older="own")
     """The side at which ε applies. A model with another `image_size` resizes inside. `null`: if
     trials differ in size, the images' own, at most the largest trial's. `own`: each trial's."""

@@ -45,8 +45,8 @@ class TrainSettings(Section):
     """Images that a worker passes through the model at once, adding up their gradients."""
     checkpoint_activations: bool = may_change(False)
     """Compute each block's activations again in the backward pass, instead of keeping them."""
-    compile: bool = may_change(False)
-    """On a GPU, run the training attack's passes as compiled CUDA graphs. Untested on a GPU."""
+    compile: bool | None = may_change(None, older=False)
+    """On a GPU, try CUDA graphs and `torch.compile` for the attack. `null`: in a long run."""
     optimizer: Annotated[Literal["muon", "adam", "sgd"], AnyCase] = changes_result("adam")
     """`adam`, `sgd`, or `muon` for the inner linear layers with Adam for the rest."""
     learning_rate: Positive = changes_result(5e-4)
@@ -61,6 +61,8 @@ class TrainSettings(Section):
     """SGD's and Muon's momentum, and Adam's first β."""
     learning_rate_warmup: Share = changes_result(0.2)
     """The share of the steps over which the learning rate rises."""
+    linear_probe: bool = changes_result(False, older=False)
+    """Start a new head as a ridge regression on the starting network's features."""
     clean_start: Annotated[Share, Field(le=0.5)] = changes_result(0.0, older=0.0)
     """The share of the steps, at the start, that train with no attack."""
     epsilon_warmup: Share = changes_result(0.25)
