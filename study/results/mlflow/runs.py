@@ -12,12 +12,20 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from study.results.conclusions import selection
 from study.results.judgement import judged_summary
+from study.results.mlflow import result, view
+from study.results.mlflow.archive import ARCHIVE, log_archive
 from study.results.mlflow.experiment import open_experiment
-from study.results.mlflow.result import result_metrics, result_tags
-from study.results.mlflow.view import experiment_tags, page
+from study.results.mlflow.trial import (
+    DESCRIPTION,
+    run_name,
+    setting_metrics,
+    trial_description,
+    trial_params,
+)
 from study.results.mlflow.winner import log_winner
-from study.results.tables import param_keys, params_of, trial_row
+from study.results.tables import ranking, trial_row
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
 
@@ -30,6 +38,7 @@ STATUSES = {
     "interrupted": "KILLED",
 }
 _MOST_METRICS_IN_A_CALL = 800
+_REPLACED = "This trial won until the study went on. The parent run has the present winner."
 _ARTIFACTS = (
     *("report.html", "summary.json", "trials.csv", "evaluation/evaluation.json"),
     *("comparison.csv", "comparison.md", "comparison.tex"),
@@ -52,7 +61,7 @@ class Runs:
         self.client, self.folder, self.space = MlflowClient(uri), folder, folder.space
         name = self.space.base.name
         self.experiment = open_experiment(self.client, name)
-        self.page = page(self.experiment, folder)
+        self.page = view.page(self.experiment, folder)
         self.known = {
             run.data.tags.get("trial", "study"): _Known(
                 run.info.run_id, run.info.status, run.data.tags
@@ -79,7 +88,7 @@ class Runs:
                 self._sync_trial(trial, shown)
                 self._synced[trial.number] = trial, shown
         if summary:
-            self._sync_result(summary)
+            self._sync_result(summary, trials)
         # Tags, since these may change between launches, and MLflow's parameters may not.
         versions, data = (self.folder.provenance[key] for key in ("versions", "data"))
         tags = {"state": state} | {f"version.{name}": text for name, text in versions.items()}
@@ -91,35 +100,34 @@ class Runs:
         """All but the scores and states, by name. Each is safe to repeat, or to leave out."""
         client, run, path = self.client, self.parent.id, self.folder.path
         uploads: dict[str, Callable[[], object]] = {
-            "the saved view": self._save_view,
+            "the saved view": partial(self._save_view, summary),
             "settings.json": partial(client.log_dict, run, self.space.resolved(), "settings.json"),
         }
         if summary:
             for name in _ARTIFACTS:
                 if (path / name).exists():
                     uploads[name] = partial(client.log_artifact, run, str(path / name))
-            weights = summary["best"]["evaluation"]["weights_sha256"]
-            uploads["the model"] = partial(
-                log_winner, client, self.experiment, run, path / "best", weights
-            )
+            best, scores = summary["best"], list(result.winner_metrics(judged_summary(summary)))
+            params = trial_params(self.folder.journal.trials[best["trial"]], self.space)
+            model = path / "best", best["evaluation"]["weights_sha256"], params, scores
+            uploads["the model"] = partial(log_winner, client, self.experiment, run, *model)
+            uploads[ARCHIVE] = partial(log_archive, client, run, path)
         return uploads
 
-    def _save_view(self) -> None:
-        for key, value in experiment_tags(self.folder, self.parent.id).items():
+    def _save_view(self, summary: dict[str, Any] | None) -> None:
+        tags = view.view_tags(self.folder, self.parent.id, has_winner=bool(summary))
+        if summary:
+            present = self.client.get_experiment(self.experiment).tags
+            tags |= view.description_tags(present, summary, self.experiment, self.parent.id)
+        for key, value in tags.items():
             self.client.set_experiment_tag(self.experiment, key, value)
 
     def _sync_trial(self, trial: Trial, state: str) -> None:
         links = {"trial": str(trial.number), "mlflow.parentRunId": self.parent.id}
-        name = f"trial {trial.number} {trial.arm}".strip()
-        run = self._run(str(trial.number), name, links, trial.started)
-        params = {}
-        if "state" not in run.tags:
-            fixed = self.space.variants[trial.arm].fixed
-            shown = ("seed", "data.", "model.", "train.", "evaluate.")
-            hidden = {"seeds", *param_keys(self.space)}
-            params = {k: v for k, v in fixed.items() if k.startswith(shown) and k not in hidden}
-            params |= params_of(trial, self.space)
-        metrics = []
+        run = self._run(str(trial.number), run_name(trial, state), links, trial.started)
+        params = {} if "state" in run.tags else trial_params(trial, self.space)
+        settings = {} if "numeric" in run.tags else setting_metrics(trial, self.space)
+        metrics = [Metric(key, v, _millis(trial.started), 0) for key, v in settings.items()]
         for epoch in trial.history[int(run.tags.get("epochs", 0)) :]:
             # A time that follows from the record, so MLflow drops a point that is sent twice.
             at = _millis(trial.started + sum(e.seconds for e in trial.history[: epoch.epoch]))
@@ -129,8 +137,11 @@ class Runs:
             scores = {"best_epoch": row["best_epoch"]}
             scores |= {f"best_{key}": row[key] for key in ("val_clean", "val_robust")}
             metrics += [Metric(k, v, _millis(trial.ended), 0) for k, v in scores.items()]
-        tags = {"state": state, "epochs": str(len(trial.history))}
-        tags["mlflow.runName"] = name if state in ("running", "complete") else f"{name} ({state})"
+        tags = {"state": state, "epochs": str(len(trial.history)), "numeric": "true"}
+        tags["mlflow.runName"] = run_name(trial, state, run.tags.get("role", ""))
+        # Only once, since the user may edit it.
+        if trial.ended and DESCRIPTION not in run.tags and (text := trial_description(trial)):
+            tags[DESCRIPTION] = text
         if trial.error:
             tags["error"] = trial.error
         if trial.rescored is not None and "rescored" not in run.tags:
@@ -139,23 +150,47 @@ class Runs:
         self._write(run, tags, metrics, params)
         self._set_status(run, state, trial.ended)
 
-    def _sync_result(self, summary: dict[str, Any]) -> None:
+    def _sync_result(self, summary: dict[str, Any], trials: list[Trial]) -> None:
         digest = hashlib.sha256(json.dumps(summary).encode()).hexdigest()
         summary = judged_summary(summary)
-        tags = result_tags(summary) | {"summary_sha256": digest}
+        tags = result.result_tags(summary) | {"summary_sha256": digest}
         # Not by the description, which the user may have edited.
-        if all(
-            self.parent.tags.get(key) == tags[key] for key in ("summary_sha256", "test_attacks")
-        ):
+        if tags.items() <= self.parent.tags.items():
             return
         # A study that is extended or scored again gets its new result at the next step.
         step = int(self.parent.tags.get("results", 0))
-        at = _millis(max((trial.ended or 0 for trial in self.folder.journal.trials), default=0))
-        # MLflow cannot delete a metric. NaN keeps an earlier result's from passing for this one's.
-        earlier = self.client.get_run(self.parent.id).data.metrics
-        scores = dict.fromkeys(earlier, math.nan) | result_metrics(summary)
-        metrics = [Metric(key, value, at, step) for key, value in scores.items()]
-        self._write(self.parent, tags | {"results": str(step + 1)}, metrics, {})
+        at = _millis(max((trial.ended or 0 for trial in trials), default=0))
+
+        def write(run: _Known, tags: dict[str, str], scores: dict[str, float]) -> None:
+            self._write(run, tags, [Metric(key, v, at, step) for key, v in scores.items()], {})
+
+        winner = trials[summary["best"]["trial"]]
+        link = view.run_link(f"trial {winner.number}", self.experiment, self._of(winner).id)
+        sentence = f"The winner is {link}, {selection(self.folder, winner)}."
+        text = {DESCRIPTION: result.result_description(summary, sentence, self.parent.id)}
+        for rank, trial in enumerate(ranking(trials, winner.number), 1):
+            run, scores = self._of(trial), {"rank": float(rank)}
+            role, marks = run.tags.get("role"), {}
+            if trial is winner:
+                role = "unconfirmed winner" if summary.get("unconfirmed") else "winner"
+                scores |= self._voided(run, "test_") | result.winner_metrics(summary)
+                marks = text
+            elif role in ("winner", "unconfirmed winner"):
+                role, marks = "earlier winner", {DESCRIPTION: _REPLACED}
+                scores |= self._voided(run, "test_")
+            if role:
+                marks = marks | {"role": role, "mlflow.runName": run_name(trial, trial.state, role)}
+            write(run, marks, scores)
+        scores = self._voided(self.parent, "") | result.result_metrics(summary)
+        write(self.parent, tags | text | {"results": str(step + 1)}, scores)
+
+    def _of(self, trial: Trial) -> _Known:
+        return self.known[str(trial.number)]
+
+    def _voided(self, run: _Known, prefix: str) -> dict[str, float]:
+        """MLflow cannot delete a metric. NaN keeps an earlier result's from passing for today's."""
+        logged = self.client.get_run(run.id).data.metrics
+        return {key: math.nan for key in logged if key.startswith(prefix)}
 
     def _run(self, key: str, name: str, tags: dict[str, str], started: float) -> _Known:
         if key not in self.known:
