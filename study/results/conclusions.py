@@ -59,7 +59,7 @@ def conclusion(study: StudyFolder, best: Trial) -> str:
     rivals = [
         trial
         for trial in contenders(trials, floor)
-        if trial.number != best.number and trial.final_epochs == best.final_epochs
+        if trial.number != best.number and len(trial.history) == len(best.history)
     ]
     if not rivals:
         return ""
@@ -71,10 +71,10 @@ def conclusion(study: StudyFolder, best: Trial) -> str:
     )
     if close := sum(trial.best.val_robust >= low for trial in rivals):
         return (
-            f"{text} {close} of the other {plural(len(rivals), 'complete trial')} reached that "
-            "interval, so its exact settings may owe something to chance."
+            f"{text} That interval was reached by {plural(close, 'other trial')} of the same "
+            "length, so the choice among them may be chance."
         )
-    return f"{text} No other complete trial reached that interval."
+    return f"{text} No other trial of its length reached that interval."
 
 
 def next_steps(study: StudyFolder, summary: Summary | None, folder: str) -> list[Step]:

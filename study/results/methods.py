@@ -50,14 +50,17 @@ def model_phrase(card: Card) -> str:
     shape, model = card["architecture"], card["settings"]["model"]
     parts = [shape["name"]]
     if depth := shape.get("depth"):
-        blocks = plural(depth, "block")
-        parts.append(f"cut to its first {blocks}" if model["depth"] else f"with {blocks}")
+        parts.append(cut_to(depth) if model["depth"] else f"with {plural(depth, 'block')}")
     if inner := shape.get("resized_to"):
         parts.append(f"resizing its input to {inner}×{inner}")
     if patch := shape.get("patch_size"):
         tokens = ((inner or shape["image_size"]) // patch) ** 2
         parts.append(f"on {plural(tokens, 'patch', 'es')} of {patch}×{patch} pixels")
     return ", ".join([*parts, starting_weights(model["weights"], model["pretrained"])])
+
+
+def cut_to(depth: int) -> str:
+    return f"cut to its first {depth} blocks" if depth > 1 else "cut to its first block"
 
 
 def starting_weights(weights: str | None, pretrained: bool) -> str:
@@ -80,7 +83,7 @@ def _data(card: Card, flat: Flat) -> list[str]:
         f"We used the data set {name}, with {len(card['classes']):,} classes and {splits} images, "
         f"{how} to {size}×{size} RGB pixels in [0, 1].",
         "The test images were held out from it at random." * bool(card.get("carved_test_split")),
-        f"The {joined(sampled)} images were a stratified sample of their split." * bool(sampled),
+        f"The {joined(sampled)} images were a stratified sample of those available." * bool(sampled),
         f"Copies of other images ({left_out:,}) were left out." * bool(left_out),
         f"A further {counts.get('extra', 0):,} images, used only in training, made up "
         f"{flat['data.extra_ratio']:.0%} of each batch." * ("extra" in counts),
@@ -148,9 +151,12 @@ def _optimisation(flat: Flat) -> list[str]:
             *(text.format(f"{train[key]:.4g}") for key, text in options.items() if train[key]),
         ]
     )
+    length = plural(train["epochs"], "epoch")
+    if (passes := train["passes_per_epoch"]) != 1:
+        length += f" ({train['epochs'] * passes:.4g} passes over the training images in all)"
     optimizer = _OPTIMIZERS[train["optimizer"]].format(train["momentum"])
     return [
-        f"It ran for {plural(train['epochs'], 'epoch')} with batches of {train['batch_size']:,} "
+        f"It ran for {length} with batches of {train['batch_size']:,} "
         f"and seed {flat['seed']}, using {optimizer} with {rate} and {train['schedule']} decay.",
         f"We also used {used}." * bool(used),
     ]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from study.results import comparison, conclusions, judgement
-from study.results.methods import methods_paragraph, model_phrase, starting_weights
+from study.results.methods import cut_to, methods_paragraph, model_phrase, starting_weights
 from study.results.report import analysis, plots
 from study.results.report.template import BAD_FIELD, model_contents, shown_path
 from study.results.tables import (
@@ -18,7 +18,7 @@ from study.results.tables import (
     trial_row,
     trials_legend,
 )
-from study.results.wording import extra_data_note, plural
+from study.results.wording import extra_data_note
 from study.store.folder import StudyFolder
 from study.store.trials import Trial, contenders, searched
 from study.training.epochs import robustness_collapse
@@ -81,7 +81,7 @@ def _description(
     model = best.settings(study.space).model
     parts = [
         model.name,
-        model.depth and f"cut to its first {plural(model.depth, 'block')}",
+        model.depth and cut_to(model.depth),
         model.image_size and f"at {model.image_size}×{model.image_size} pixels",
         starting_weights(model.weights, model.pretrained),
     ]
