@@ -83,7 +83,7 @@ def _data(card: Card, flat: Flat) -> list[str]:
         f"We used the data set {name}, with {len(card['classes']):,} classes and {splits} images, "
         f"{how} to {size}×{size} RGB pixels in [0, 1].",
         "The test images were held out from it at random." * bool(card.get("carved_test_split")),
-        f"The {joined(sampled)} images were a stratified sample of those available." * bool(sampled),
+        f"The {joined(sampled)} images were sampled by class from those available." * bool(sampled),
         f"Copies of other images ({left_out:,}) were left out." * bool(left_out),
         f"A further {counts.get('extra', 0):,} images, used only in training, made up "
         f"{flat['data.extra_ratio']:.0%} of each batch." * ("extra" in counts),

@@ -4,9 +4,9 @@ import shlex
 from dataclasses import replace
 
 import pytest
+from study.pipeline.saved_settings import space_from
 
 from study.command import study_launch
-from study.pipeline.saved_settings import space_from
 from study.results.advice import training_steps
 from study.results.conclusions import conclusion, next_steps
 from study.results.judgement import judged_summary
@@ -100,7 +100,12 @@ def test_the_other_commands_change_what_they_say(tmp_path):
         ([0.3, 0.4, 0.5], 0.52, {}, {"train.epochs": 6}),
         ([0.3, 0.5, 0.4], 0.45, {}, {}),
         ([0.3, 0.5, 0.4], 0.8, {}, {"data.train_limit": None, "data.augment": "shift"}),
-        ([0.3, 0.5, 0.4], 0.8, {"data.train_limit": 999, "data.augment": "crop"}, {"data.extra": 0}),
+        (
+            [0.3, 0.5, 0.4],
+            0.8,
+            {"data.train_limit": 999, "data.augment": "crop"},
+            {"data.extra": 0},
+        ),
         ([0.3, 0.4, 0.5], 0.8, {"data.train_on_validation": True}, {}),
     ],
 )

@@ -1,15 +1,19 @@
 """Whether a result means anything, and how the terminal and the report say so."""
 
+import json
+
 import numpy as np
 import pytest
 
-from study.results.judgement import judged
+from study.results.judgement import differences, judged, judged_summary
 from study.results.report.page import write_report
-from study.results.standings import show_result
+from study.results.standings import show_early_result, show_result
 from study.results.wording import beside_constant
 from study.robust.scores import NO_BETTER, class_mean, constant_warning
 from study.store.folder import read_study
+from tests.helpers import read_json
 from tests.results.studies import (
+    amend_summary,
     below_constant,
     finished_study,
     rewrite_summary,
@@ -103,6 +107,24 @@ def test_robust_and_autoattack_are_told_apart(tmp_path, capsys):
     for view in (terminal, page):
         assert "AutoAttack + fast" in view and "8×8 pixels in 3 channels" in view
         assert "+10.0 points" in view and "−5.0 points" in view and NO_BETTER not in view
+        assert "75.0% against 80.0%, which is within noise" in view
+
+
+def test_a_clear_gain_is_not_called_noise(tmp_path):
+    summary = rewrite_summary(finished_study(tmp_path), lambda result: scores(0.9, 0.9, [2] * 10))
+    robust, clean = differences(judged_summary(summary))
+    assert "noise" not in robust.detail and "noise" in clean.detail
+
+
+def test_an_early_result_a_constraint_and_a_reused_test_set_are_stated(tmp_path, capsys):
+    manifest = read_json(path := (folder := finished_study(tmp_path)) / "study.json")
+    manifest["space"]["search"]["min_clean"] = 0.7
+    path.write_text(json.dumps(manifest))
+    summary = amend_summary(folder, unconfirmed=True, earlier_winners=[1])
+    show_early_result(study := read_study(folder), summary)
+    for view in (capsys.readouterr().out, write_report(study).read_text("utf-8")):
+        assert view.index("Not yet confirmed") < view.index("Robust accuracy")
+        assert "used 2 times" in view and "at least 70.0% clean accuracy" in view
 
 
 @pytest.mark.parametrize(("method", "figure"), [("AutoAttack", 0.5), ("APGD-CE + APGD-T", None)])

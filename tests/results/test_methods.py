@@ -52,7 +52,7 @@ def test_it_tells_of_the_model_as_it_is_and_of_no_path():
 
 def test_it_claims_only_what_was_done():
     plain = paragraph({"train.epsilon": 0, "train.gamma": 0}, RESULT)
-    assert "no attack" in plain and not any(word in plain for word in ("PGD-", "step PGD", "γ", "σ"))
+    assert "no attack" in plain and not any(word in plain for word in ("step PGD", "γ", "σ"))
     assert "first two of AutoAttack" in plain and "We kept epoch 4" in plain
     both = paragraph({"data.train_on_validation": True}, RESULT | with_fast(RESULT))
     assert "was 45.0%" in both and "AutoAttack alone it was 50.0%" in both

@@ -1,5 +1,7 @@
 """The mirror of the stored study, in real MLflow on SQLite."""
 
+import contextlib
+import hashlib
 import json
 import math
 import multiprocessing
@@ -20,12 +22,21 @@ from mlflow import MlflowClient
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from study.models.folder import load_model, weights_hash
 from study.results.mlflow.database import create_if_missing, sqlite_uri
 from study.results.mlflow.sync import Mirror
 from study.robust.scores import NO_BETTER
 from study.store.folder import read_study
-from tests.processes import assert_mirrored, free_port, kill_tree, wait_until
-from tests.results.studies import below_constant, finished_study, rewrite_summary, with_fast
+from tests.browser import NEEDS_CHROMIUM, new_page
+from tests.processes import answers, assert_mirrored, free_port, kill_tree, wait_until
+from tests.results.studies import (
+    amend_summary,
+    below_constant,
+    finished_study,
+    longer_study,
+    rewrite_summary,
+    with_fast,
+)
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +91,75 @@ def test_the_parent_run_has_the_judged_result_and_no_stale_score(folder):
     assert data.tags["mlflow.note.content"].startswith(f"Warning: {NO_BETTER}")
     assert (data.metrics["test_constant"], data.tags["results"]) == (0.29, "2")
     assert math.isnan(data.metrics["robust_gained"]) and math.isnan(data.metrics["test_autoattack"])
+
+
+def trial_runs():
+    """By rank."""
+    query = "tags.trial != ''"
+    return [run.data for run in client().search_runs(["1"], query, order_by=["metrics.rank"])]
+
+
+def test_the_mark_follows_the_winner(folder):
+    amend_summary(folder, unconfirmed=True)
+    mirrored(folder)
+    first, _ = trial_runs()
+    assert first.tags["mlflow.runName"] == "trial 0 (unconfirmed winner)"
+    assert first.tags["mlflow.note.content"].startswith("Warning: Not yet confirmed")
+    assert first.metrics["gamma"] == 4.04e-5
+    assert 10 ** first.metrics["log10_gamma"] == pytest.approx(float(first.params["gamma"]))
+    (model,) = client().search_logged_models(["1"])
+    assert model.params["gamma"] == first.params["gamma"]
+    assert {each.key: each.value for each in model.metrics}["test_robust"] == 0.5
+
+    client().set_experiment_tag("1", "mlflow.note.content", "My notes")
+    best = read_study(folder).summary()["best"] | {"trial": 1}
+    amend_summary(folder, unconfirmed=False, best=best, earlier_winners=[0])
+    assert mirrored(folder).startswith("MLflow UI")
+    winner, former = trial_runs()
+    assert winner.tags["mlflow.runName"] == "trial 1 (winner)"
+    interval = [winner.metrics[f"test_robust_{end}"] for end in ("low", "high")]
+    assert interval == best["evaluation"]["robust_interval"]
+    assert former.tags["role"] == "earlier winner" and math.isnan(former.metrics["test_robust"])
+    assert "used 2 times" in parent_run().data.tags["test_warnings"]
+    assert len(client().get_metric_history(parent_run().info.run_id, "test_robust")) == 2
+    assert client().get_experiment("1").tags["mlflow.note.content"] == "My notes"
+
+
+@pytest.mark.integration
+@NEEDS_CHROMIUM
+def test_the_ui_leads_to_the_winner_a_pruning_reason_and_the_download(tmp_path, empty_database):
+    shutil.copy(empty_database, tmp_path)
+    with contextlib.chdir(tmp_path):
+        link = re.search(r"open (http\S+)", mirrored(folder := longer_study(tmp_path, 6)))[1]
+        tags = parent_run().data.tags
+    port, env = free_port(), os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    line = [sys.executable, "-m", "mlflow", "ui", "--workers=1", f"--port={port}"]
+    server = psutil.Popen(line, cwd=tmp_path, env=env)
+    try:
+        wait_until(lambda: answers("127.0.0.1", port))
+        with new_page() as page:
+            page.set_viewport_size({"width": 1900, "height": 900})
+            page.goto(link.replace(":5000", f":{port}"))
+            top = page.locator('.ag-row[row-index="0"]')
+            top.get_by_role("link", name="trial 0 (winner)").wait_for()
+            for column, text in (("test_robust", "0.5"), ("gamma", "0.0000404")):
+                assert top.locator(f'[col-id="metrics.`{column}`"]').inner_text() == text
+            page.get_by_text("50.0% robust accuracy on test (95% interval 29.9%").wait_for()
+            with page.expect_download() as download:
+                page.get_by_role("link", name="Download winner.zip").click()
+            download.value.save_as(tmp_path / "winner.zip")
+            page.get_by_role("radiogroup").locator("label").nth(1).click()
+            page.locator(".parcoords .dimension", has_text="log10_gamma").wait_for()
+            page.get_by_role("link", name="trial 3 (pruned)").click()
+            page.get_by_text("Pruned after epoch 2").wait_for()
+    finally:
+        kill_tree(server)
+    shutil.unpack_archive(tmp_path / "winner.zip", tmp_path)
+    for tag, name in (("winner_zip", "winner.zip"), ("weights_file", "winner/model.safetensors")):
+        assert tags[f"{tag}_sha256"] == hashlib.sha256((tmp_path / name).read_bytes()).hexdigest()
+    assert weights_hash(load_model(tmp_path / "winner")) == weights_hash(
+        load_model(folder / "best")
+    )
 
 
 def test_a_deleted_experiment_is_named_and_can_be_restored(folder):

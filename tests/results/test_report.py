@@ -1,22 +1,28 @@
 """The report of studies with made-up learning curves."""
 
 import base64
+import io
 import json
 import math
 import random
 import re
+import shutil
+import unicodedata
 
 import pytest
+from pypdf import PdfReader
 
 from study.errors import InputError
 from study.results.report.analysis import importances
+from study.results.report.model_page import write_model_report
 from study.results.report.page import write_report
+from study.results.report.plots import robustness_curves
 from study.store.folder import read_study
 from study.store.opening import open_study
 from study.training.inputs import Inputs
 from tests.browser import NEEDS_CHROMIUM, open_report
-from tests.helpers import command, curve, read_json, small_space
-from tests.results.studies import finished_study, rewrite_summary, with_fast
+from tests.helpers import FORMAT_1, command, curve, read_json, small_space
+from tests.results.studies import finished_study, longer_study, rewrite_summary, with_fast
 
 RANGES = {
     "train.gamma": {"low": 1e-6, "high": 1e-2, "log": True},
@@ -73,22 +79,51 @@ def test_the_command_leaves_a_running_study_alone(tmp_path):
     assert "Did you mean study" in command("report", ".", cwd=tmp_path, status=2).stderr
 
 
+def missing_in_print(page, rows):
+    """The rows whose cells are not all on A4 paper, in order. A cell may wrap."""
+    pdf = PdfReader(
+        io.BytesIO(page.pdf(format="A4", margin=dict.fromkeys(("left", "right"), "1cm")))
+    )
+    printed = "".join("".join(sheet.extract_text().split()) for sheet in pdf.pages)
+    printed = unicodedata.normalize("NFKC", printed)  # Ligatures
+    return [row for row in rows if "".join("".join(row).split()) not in printed]
+
+
 @pytest.mark.integration
 @NEEDS_CHROMIUM
 def test_it_prints_whole_and_shows_scores_on_a_phone(tmp_path):
     made_up_study(tmp_path / "long", 60)
-    rewrite_summary(finished_study(tmp_path), with_fast)
-    for name in ("long", "finished"):
+    rewrite_summary(longer_study(tmp_path, 16), with_fast)
+    for name, rows, columns in (("long", 1 + 60, 13), ("finished", 1 + 16 + 1 + 10, 12)):
         with open_report(write_report(read_study(tmp_path / name))) as page:
-            page.set_viewport_size({"width": 700, "height": 1000})  # A4 inside its margins
-            page.emulate_media(media="print")
-            for box in page.locator(".scroll").all():
-                assert box.evaluate("b => b.scrollWidth <= b.clientWidth")
-                assert box.evaluate("b => b.scrollHeight <= b.clientHeight")
+            on_screen = page.locator("#trials tr, #classes tr").evaluate_all(
+                "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+            )
+            assert len(on_screen) == rows and len(on_screen[0]) == columns
+            assert missing_in_print(page, on_screen) == []
             page.set_viewport_size({"width": 390, "height": 800})
-            page.emulate_media(media="screen")
             robust = page.locator("#trials th", has_text="robust").bounding_box()
             assert robust["x"] + robust["width"] < 390
+
+
+def test_a_model_gets_the_same_report_with_its_curves(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "model", tmp_path / "model")
+    page = write_model_report(folder).read_text("utf-8")
+    assert "AutoAttack accuracy</div><strong>60.0%" in page and "4 patches of 4×4" in page
+    assert page.count('class="plot"') == 3 and "--from model --output model-8-epochs" in page
+    assert str(tmp_path) not in page and "trial" not in page.partition("<body>")[2]
+    (folder / "evaluation.json").unlink()
+    page = write_model_report(folder).read_text("utf-8")
+    assert "Do not publish" in page and "python -m study.evaluate model" in page
+    (folder / "model.json").write_text(json.dumps(read_json(folder / "model.json") | {"data": {}}))
+    with pytest.raises(InputError, match="incomplete"):
+        write_model_report(folder)
+
+
+def test_each_models_curve_has_its_name():
+    result = {"clean": 0.9, "constant": 0.1, "curve": [{"epsilon": 0.1, "robust": 0.5}]}
+    svg = robustness_curves(dict.fromkeys(["_a", "$b$", "猫<"], result)).content.decode()
+    assert all(f">{name}</text>" in svg for name in ("_a", "$b$", "猫&lt;"))
 
 
 def test_only_its_own_report_is_replaced(tmp_path):

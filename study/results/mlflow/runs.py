@@ -118,7 +118,9 @@ class Runs:
         tags = view.view_tags(self.folder, self.parent.id, has_winner=bool(summary))
         if summary:
             present = self.client.get_experiment(self.experiment).tags
-            tags |= view.description_tags(present, summary, self.experiment, self.parent.id)
+            tags |= view.description_tags(
+                present, judged_summary(summary), self.experiment, self.parent.id
+            )
         for key, value in tags.items():
             self.client.set_experiment_tag(self.experiment, key, value)
 

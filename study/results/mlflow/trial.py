@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from study.results.tables import param_keys, params_of, remark
+from study.results.wording import brief
 from study.settings.ranges import Interval
 from study.settings.space import Space, label
 from study.store.trials import Trial
@@ -49,7 +50,7 @@ def setting_metrics(trial: Trial, space: Space) -> dict[str, float]:
     params, metrics = params_of(trial, space), {}
     for key, is_log in numeric_keys(space).items():
         if type(value := params[label(key)]) in (int, float):
-            metrics[label(key)] = value
+            metrics[label(key)] = float(brief(value))  # Or a narrow column hides the exponent.
             if is_log and value > 0:
                 metrics[f"log10_{label(key)}"] = math.log10(value)
     return metrics

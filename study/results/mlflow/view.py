@@ -12,7 +12,6 @@ from study.settings.space import label
 from study.store.folder import StudyFolder
 
 SCORES = ("best_val_robust", "best_val_clean")
-_OF_THE_RESULT = ("rank", "test_robust", "test_robust_low", "test_robust_high")
 _OUR_DESCRIPTION = "description_sha256"
 
 
@@ -30,15 +29,19 @@ def view_tags(folder: StudyFolder, parent_run: str, has_winner: bool) -> dict[st
     numbers = {label(key): is_log for key, is_log in numeric_keys(folder.space).items()}
     texts = [name for name in param_labels(folder.space) if name not in numbers]
     axes = [f"{'log10_' * is_log}{name}" for name, is_log in numbers.items()]
-    metrics = [*_OF_THE_RESULT * has_winner, *SCORES, *numbers]
+    metrics = [*SCORES, *numbers]
+    if has_winner:
+        metrics = ["test_robust", *metrics, "test_robust_low", "test_robust_high", "rank"]
+    columns = [f"metrics.`{name}`" for name in metrics] + [f"params.`{name}`" for name in texts]
     card = {"isGenerated": False, "deleted": False, "metricSectionId": "search", "uuid": "parallel"}
     chart = {"type": "PARALLEL", "selectedParams": texts, "selectedMetrics": [*axes, SCORES[0]]}
     state = {
         "searchFilter": f"tags.`mlflow.parentRunId` = '{parent_run}'",
-        "orderByKey": f"metrics.`{metrics[0]}`",
+        "orderByKey": f"metrics.`{'rank' if has_winner else SCORES[0]}`",
         "orderByAsc": has_winner,
-        "selectedColumns": [f"metrics.`{name}`" for name in metrics]
-        + [f"params.`{name}`" for name in texts],
+        "selectedColumns": columns,
+        "columnOrder": columns,
+        "columnWidths": dict.fromkeys(columns, 130),
         "isAccordionReordered": True,  # Keeps the section below at the top.
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [{"uuid": "search", "name": "Search", "display": True, "columns": 1}],
@@ -54,13 +57,18 @@ def view_tags(folder: StudyFolder, parent_run: str, has_winner: bool) -> dict[st
 def description_tags(
     present: dict[str, str], summary: dict[str, Any], experiment: str, parent_run: str
 ) -> dict[str, str]:
-    """None if the experiment's `present` tags hold a description of the user's own."""
+    """For a judged summary. Empty if the `present` tags hold a description of the user's own."""
     if present.get(DESCRIPTION) and _sha256(present[DESCRIPTION]) != present.get(_OUR_DESCRIPTION):
         return {}
-    result = run_link("its result", experiment, parent_run)
-    text = (
-        f"The latest study's winner is trial {summary['best']['trial']}: see {result}. "
-        f"{download_link(parent_run)}."
+    result = summary["best"]["evaluation"]
+    low, high = result["robust_interval"]
+    text = " ".join(
+        [
+            *(f"**{warning}**" for warning in result["warnings"]),
+            f"The latest winner, trial {summary['best']['trial']}, has {result['robust']:.1%} "
+            f"robust accuracy on test (95% interval {low:.1%} to {high:.1%}).",
+            f"{run_link('Its result', experiment, parent_run)}. {download_link(parent_run)}.",
+        ]
     )
     return {DESCRIPTION: text, _OUR_DESCRIPTION: _sha256(text)}
 
