@@ -31,13 +31,24 @@ RANGES = {
 }
 
 
-def made_up_study(path, trials):
+MORE_SETTINGS = (
+    *("learning_rate", "learning_rate_warmup", "epsilon_warmup", "label_smoothing", "weight_decay"),
+    *("momentum", "mixup", "cutmix", "swa", "awp"),
+)
+
+
+def made_up_study(path, trials, more=()):
     """Only gamma matters, and the more the better. The last trial is still running."""
-    space, chance = small_space(RANGES | {"name": "<script>alert(1)</script>"}), random.Random(0)
+    more = {f"train.{name}": {"low": 0.001, "high": 0.1} for name in more}
+    space, chance = (
+        small_space(RANGES | more | {"name": "<script>alert(1)</script>"}),
+        random.Random(0),
+    )
     path.mkdir(exist_ok=True)
     study = open_study(path, space, Inputs.gather(space))
     for number in range(trials):
         point = {"train.gamma": 10 ** chance.uniform(-6, -2), "train.sigma": chance.uniform(0, 0.1)}
+        point |= {key: chance.uniform(0.001, 0.1) for key in more}
         study.journal.begin(
             point | {"train.loss": chance.choice(["at", "trades"])}, space.ranges, 0
         )
@@ -60,10 +71,10 @@ def test_it_is_usable_at_any_size(tmp_path, trials):
         assert ("No winner" if trials else "No trial") in page.inner_text("body")
         assert "AutoAttack" not in page.inner_text("body")
         if trials > 1:
-            assert "gamma" in page.inner_text("#next") and page.locator("#trials b").count() == 0
+            assert "gamma" in page.inner_text("#next") and page.locator("#remarks b").count() == 0
             page.click("#trials th button:text-is('trial')")
             assert page.inner_text("#trials tbody td") == "999"
-            assert page.evaluate("document.body.scrollHeight") < 3000
+            assert page.evaluate("document.body.scrollHeight") < 4000
 
 
 @pytest.mark.integration
@@ -92,9 +103,9 @@ def missing_in_print(page, rows):
 @pytest.mark.integration
 @NEEDS_CHROMIUM
 def test_it_prints_whole_and_shows_scores_on_a_phone(tmp_path):
-    made_up_study(tmp_path / "long", 60)
+    made_up_study(tmp_path / "long", 60, MORE_SETTINGS)
     rewrite_summary(longer_study(tmp_path, 16), with_fast)
-    for name, rows, columns in (("long", 1 + 60, 13), ("finished", 1 + 16 + 1 + 10, 12)):
+    for name, rows, columns in (("long", 1 + 60, 22), ("finished", 1 + 16 + 1 + 10, 11)):
         with open_report(write_report(read_study(tmp_path / name))) as page:
             on_screen = page.locator("#trials tr, #classes tr").evaluate_all(
                 "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"

@@ -2,15 +2,13 @@
 
 import hashlib
 import json
-import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Metric
 
 from study.results.conclusions import selection
 from study.results.judgement import judged_summary
@@ -25,33 +23,16 @@ from study.results.mlflow.trial import (
     trial_params,
 )
 from study.results.mlflow.winner import log_winner
+from study.results.mlflow.writer import Known, Writer, millis
 from study.results.tables import ranking, trial_row
 from study.store.folder import StudyFolder
 from study.store.trials import Trial
 
-STATUSES = {
-    "running": "RUNNING",
-    "complete": "FINISHED",
-    "failed": "FAILED",
-    # MLflow has no closer status for these two. The tag `state` tells them apart.
-    "pruned": "KILLED",
-    "interrupted": "KILLED",
-}
-_MOST_METRICS_IN_A_CALL = 800
 _REPLACED = "This trial won until the study went on. The parent run has the present winner."
 _ARTIFACTS = (
     *("report.html", "summary.json", "trials.csv", "evaluation/evaluation.json"),
     *("comparison.csv", "comparison.md", "comparison.tex"),
 )
-
-
-@dataclass
-class _Known:
-    """What MLflow is known to hold of one run."""
-
-    id: str
-    status: str
-    tags: dict[str, str]
 
 
 class Runs:
@@ -61,24 +42,10 @@ class Runs:
         self.client, self.folder, self.space = MlflowClient(uri), folder, folder.space
         name = self.space.base.name
         self.experiment = open_experiment(self.client, name)
+        self.writer = Writer(self.client, self.experiment, folder.id)
         self.page = view.page(self.experiment, folder)
-        self.known = {
-            run.data.tags.get("trial", "study"): _Known(
-                run.info.run_id, run.info.status, run.data.tags
-            )
-            for run in self._existing()
-        }
         self._synced: dict[int, tuple[Trial, str]] = {}
-        self.parent = self._run("study", name, {}, time.time())
-
-    def _existing(self) -> list[Run]:
-        runs: list[Run] = []
-        query, token = f"tags.study_id = '{self.folder.id}'", None
-        while True:
-            page = self.client.search_runs([self.experiment], query, page_token=token)
-            runs += page
-            if not (token := page.token):
-                return runs
+        self.parent = self.writer.run("study", name, {}, time.time())
 
     def sync(self, trials: list[Trial], summary: dict[str, Any] | None, state: str) -> None:
         """`state` is the study's own. A trial runs only for as long as the study does."""
@@ -93,8 +60,8 @@ class Runs:
         versions, data = (self.folder.provenance[key] for key in ("versions", "data"))
         tags = {"state": state} | {f"version.{name}": text for name, text in versions.items()}
         tags |= {f"data_sha256.{split}": digest for split, digest in data["sha256"].items()}
-        self._write(self.parent, tags, [], {})
-        self._set_status(self.parent, state, None)
+        self.writer.write(self.parent, tags, [], {})
+        self.writer.set_status(self.parent, state, None)
 
     def uploads(self, summary: dict[str, Any] | None) -> dict[str, Callable[[], object]]:
         """All but the scores and states, by name. Each is safe to repeat, or to leave out."""
@@ -126,19 +93,19 @@ class Runs:
 
     def _sync_trial(self, trial: Trial, state: str) -> None:
         links = {"trial": str(trial.number), "mlflow.parentRunId": self.parent.id}
-        run = self._run(str(trial.number), run_name(trial, state), links, trial.started)
+        run = self.writer.run(str(trial.number), run_name(trial, state), links, trial.started)
         params = {} if "state" in run.tags else trial_params(trial, self.space)
         settings = {} if "numeric" in run.tags else setting_metrics(trial, self.space)
-        metrics = [Metric(key, v, _millis(trial.started), 0) for key, v in settings.items()]
+        metrics = [Metric(key, v, millis(trial.started), 0) for key, v in settings.items()]
         for epoch in trial.history[int(run.tags.get("epochs", 0)) :]:
             # A time that follows from the record, so MLflow drops a point that is sent twice.
-            at = _millis(trial.started + sum(e.seconds for e in trial.history[: epoch.epoch]))
+            at = millis(trial.started + sum(e.seconds for e in trial.history[: epoch.epoch]))
             metrics += [Metric(key, v, at, epoch.epoch) for key, v in epoch.metrics().items()]
         if trial.ended and run.tags.get("state") != state and state != "failed":
             row = trial_row(trial, self.space)
             scores = {"best_epoch": row["best_epoch"]}
             scores |= {f"best_{key}": row[key] for key in ("val_clean", "val_robust")}
-            metrics += [Metric(k, v, _millis(trial.ended), 0) for k, v in scores.items()]
+            metrics += [Metric(k, v, millis(trial.ended), 0) for k, v in scores.items()]
         tags = {"state": state, "epochs": str(len(trial.history)), "numeric": "true"}
         tags["mlflow.runName"] = run_name(trial, state, run.tags.get("role", ""))
         # Only once, since the user may edit it.
@@ -147,10 +114,10 @@ class Runs:
         if trial.error:
             tags["error"] = trial.error
         if trial.rescored is not None and "rescored" not in run.tags:
-            metrics.append(Metric("val_apgd", trial.rescored, _millis(trial.started), 0))
+            metrics.append(Metric("val_apgd", trial.rescored, millis(trial.started), 0))
             tags["rescored"] = "true"
-        self._write(run, tags, metrics, params)
-        self._set_status(run, state, trial.ended)
+        self.writer.write(run, tags, metrics, params)
+        self.writer.set_status(run, state, trial.ended)
 
     def _sync_result(self, summary: dict[str, Any], trials: list[Trial]) -> None:
         digest = hashlib.sha256(json.dumps(summary).encode()).hexdigest()
@@ -161,10 +128,12 @@ class Runs:
             return
         # A study that is extended or scored again gets its new result at the next step.
         step = int(self.parent.tags.get("results", 0))
-        at = _millis(max((trial.ended or 0 for trial in trials), default=0))
+        at = millis(max((trial.ended or 0 for trial in trials), default=0))
 
-        def write(run: _Known, tags: dict[str, str], scores: dict[str, float]) -> None:
-            self._write(run, tags, [Metric(key, v, at, step) for key, v in scores.items()], {})
+        def write(run: Known, tags: dict[str, str], scores: dict[str, float]) -> None:
+            self.writer.write(
+                run, tags, [Metric(key, v, at, step) for key, v in scores.items()], {}
+            )
 
         winner = trials[summary["best"]["trial"]]
         link = view.run_link(f"trial {winner.number}", self.experiment, self._of(winner).id)
@@ -175,55 +144,16 @@ class Runs:
             role, marks = run.tags.get("role"), {}
             if trial is winner:
                 role = "unconfirmed winner" if summary.get("unconfirmed") else "winner"
-                scores |= self._voided(run, "test_") | result.winner_metrics(summary)
+                scores |= self.writer.voided(run, "test_") | result.winner_metrics(summary)
                 marks = text
             elif role in ("winner", "unconfirmed winner"):
                 role, marks = "earlier winner", {DESCRIPTION: _REPLACED}
-                scores |= self._voided(run, "test_")
+                scores |= self.writer.voided(run, "test_")
             if role:
                 marks = marks | {"role": role, "mlflow.runName": run_name(trial, trial.state, role)}
             write(run, marks, scores)
-        scores = self._voided(self.parent, "") | result.result_metrics(summary)
+        scores = self.writer.voided(self.parent, "") | result.result_metrics(summary)
         write(self.parent, tags | text | {"results": str(step + 1)}, scores)
 
-    def _of(self, trial: Trial) -> _Known:
-        return self.known[str(trial.number)]
-
-    def _voided(self, run: _Known, prefix: str) -> dict[str, float]:
-        """MLflow cannot delete a metric. NaN keeps an earlier result's from passing for today's."""
-        logged = self.client.get_run(run.id).data.metrics
-        return {key: math.nan for key in logged if key.startswith(prefix)}
-
-    def _run(self, key: str, name: str, tags: dict[str, str], started: float) -> _Known:
-        if key not in self.known:
-            tags = tags | {"study_id": self.folder.id}
-            run = self.client.create_run(self.experiment, _millis(started), tags, name)
-            self.known[key] = _Known(run.info.run_id, run.info.status, tags)
-        return self.known[key]
-
-    def _write(
-        self, run: _Known, tags: dict[str, str], metrics: list[Metric], params: dict[str, Any]
-    ) -> None:
-        """The tags go last, since they say how far the run has been written."""
-        while len(metrics) > _MOST_METRICS_IN_A_CALL:
-            self.client.log_batch(run.id, metrics[:_MOST_METRICS_IN_A_CALL])
-            metrics = metrics[_MOST_METRICS_IN_A_CALL:]
-        changed = [RunTag(key, value) for key, value in tags.items() if run.tags.get(key) != value]
-        if metrics or params or changed:
-            logged = self.client.get_run(run.id).data.params if params else {}
-            new = [Param(key, str(value)) for key, value in params.items() if key not in logged]
-            self.client.log_batch(run.id, metrics, new, changed)
-            run.tags = run.tags | tags
-
-    def _set_status(self, run: _Known, state: str, ended: float | None) -> None:
-        if (status := STATUSES[state]) == run.status:
-            return
-        if state == "running":
-            self.client.update_run(run.id, status)
-        else:
-            self.client.set_terminated(run.id, status, _millis(ended or time.time()))
-        run.status = status
-
-
-def _millis(seconds: float) -> int:
-    return round(seconds * 1000)
+    def _of(self, trial: Trial) -> Known:
+        return self.writer.known[str(trial.number)]

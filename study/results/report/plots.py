@@ -177,7 +177,7 @@ def bound_terms(axes: Axes, trial: Trial, name: str) -> None:
     _curve(axes, trial.history, "robust_loss", color=BLUE, label="robust loss")
     _curve(axes, trial.history, "weight_term", color=GREEN, label="γ‖θ‖²")
     _curve(axes, trial.history, "trh_term", color=ORANGE, label="(σ²/2)·TrH")
-    axes.set_ylabel(f"the bound's terms in {name}")
+    axes.set_ylabel(f"terms of {name}")
     _legend(axes)
 
 
