@@ -5,6 +5,7 @@ import time
 
 from study.command import finish, space_parser, study_launch
 from study.imports import heavy_imports
+from study.pipeline.starting import ray_started_early
 
 
 def main() -> None:
@@ -51,10 +52,11 @@ def main() -> None:
 
         estimate(space)
     else:
-        with heavy_imports():
-            from study.pipeline.stages import run_study
+        with ray_started_early(launch.folder):
+            with heavy_imports():
+                from study.pipeline.stages import run_study
 
-        run_study(launch, arguments.verbose, started)
+            run_study(launch, arguments.verbose, started)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import socket
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,7 @@ from study.errors import InputError, StudyError, cause, redact
 Node = dict[str, float]
 
 _LOGGER = logging.getLogger(__name__)
+_own_ray = threading.Event()
 
 
 @contextmanager
@@ -33,6 +35,10 @@ def connected() -> Iterator[None]:
         yield
 
 
+def is_callers_ray() -> bool:
+    return ray.is_initialized() and not _own_ray.is_set()
+
+
 def _connect(address: str | None, stack: ExitStack) -> None:
     if address and address != "auto":
         _check_reachable(address)
@@ -41,6 +47,8 @@ def _connect(address: str | None, stack: ExitStack) -> None:
     others = set(psutil.Process().children(recursive=True))
     reaper = stack.enter_context(ExitStack())
     stack.callback(ray.shutdown)
+    stack.callback(_own_ray.clear)
+    _own_ray.set()
     try:
         with _native_output_dropped():
             ray.init(

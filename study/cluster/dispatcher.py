@@ -4,6 +4,7 @@ Tasks and results pass through as bytes, so this process never has to import tor
 """
 
 import asyncio
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ class _Group:
     busy: bool = False
     lost: Failure | str | None = None
     """A failure if the task is to blame, or else how the workers died."""
+    joined: float = field(default_factory=time.monotonic)
 
     @property
     def is_free(self) -> bool:
@@ -42,6 +44,7 @@ class Dispatcher:
         self.released: set[Hashable] = set()
         self.closed: Failure | None = None
         self.changed = asyncio.Condition()
+        self.busy_seconds = self.group_seconds = 0.0
 
     # What clients call.
 
@@ -51,7 +54,10 @@ class Dispatcher:
         while group := await self._acquire(affinity):
             for queue in group.queues:
                 queue.put_nowait(task)
-            if (outcome := await self._collect(group)) is not None:
+            started = time.monotonic()
+            outcome = await self._collect(group)
+            self.busy_seconds += time.monotonic() - started
+            if outcome is not None:
                 return outcome
             await asyncio.sleep(SECONDS_AFTER_A_DEATH)
             # A death counts against the task only if its nodes live on, unlike in a preemption.
@@ -80,11 +86,15 @@ class Dispatcher:
             await self.lose(name, self.closed)
         await self._notify()
 
-    async def shut_down(self) -> None:
-        """Also ends busy workers, and frees resources that Ray would hold until the job ends."""
+    async def shut_down(self) -> tuple[float, float]:
+        """Also ends busy workers, and frees resources that Ray would hold until the job ends.
+
+        Returns the seconds that groups spent on tasks, and those for which they were there.
+        """
         await self.close(Failure("study", "The pool has shut down."))
         for name in list(self.placements):
             await self.remove(name, "shut down")
+        return self.busy_seconds, self.group_seconds
 
     # What workers call.
 
@@ -108,6 +118,7 @@ class Dispatcher:
     async def lose(self, name: str, reason: Failure | str) -> None:
         if group := self.groups.pop(name, None):
             group.lost = reason
+            self.group_seconds += time.monotonic() - group.joined
             for queue in group.queues:
                 queue.put_nowait(None)
             await self._notify()

@@ -1,5 +1,6 @@
 """A pool of worker groups, each one Ray Train run, that follows the cluster's capacity."""
 
+import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -10,8 +11,9 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from study import cluster
 from study.cluster.client import Client
-from study.cluster.connection import connected, live_nodes
+from study.cluster.connection import connected, is_callers_ray, live_nodes
 from study.cluster.dispatcher import Dispatcher
 from study.cluster.failure import Failure
 from study.cluster.layout import Layout, await_layout
@@ -21,6 +23,8 @@ from study.settings.sections.search import SearchSettings
 
 MOST_GROUPS = 256
 SECONDS_BETWEEN_COUNTS = 1
+
+_LOGGER = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -34,7 +38,7 @@ def open_pool(
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         # In a caller's Ray, which lives on, a group that is cut short would keep its resources.
-        seconds_to_stop = 60 if ray.is_initialized() else 1
+        seconds_to_stop = 60 if is_callers_ray() else 1
         stack.enter_context(connected())
         pool = Pool(await_layout(search, min(most_groups, MOST_GROUPS), say), setup, scratch, say)
         stack.callback(pool.close, seconds_to_stop)
@@ -52,7 +56,7 @@ class Pool(Client):
         self.layout, self._say = layout, say
         config = {"dispatcher": self.dispatcher, "setup": ray.put(setup)}
         supervisor = _on_this_node(Supervisor, max_concurrency=layout.most_groups)
-        self._supervisor = supervisor.remote(layout, scratch, config)
+        self._supervisor = supervisor.remote(layout, scratch, config, bool(cluster.address()))
         self._runs: list[ray.ObjectRef] = []
         self._fit = -1
         self._resize()
@@ -64,13 +68,18 @@ class Pool(Client):
         """How many tasks can run at once, or 1 while the cluster has no room."""
         return max(1, self._fit)
 
+    def cancel(self) -> None:
+        """Fail every task, now and from here on."""
+        self.dispatcher.close.remote(Failure("study", "The study has stopped."))
+
     def close(self, seconds: float) -> None:
         """Groups that are still starting get `seconds` to stop, and end with the supervisor."""
         self._closing.set()
         # Ray ends the whole process if a thread is inside it when the driver disconnects.
         self._follower.join(10)
         with suppress(RayError):
-            ray.get(self.dispatcher.shut_down.remote(), timeout=5)
+            busy, present = ray.get(self.dispatcher.shut_down.remote(), timeout=5)
+            _LOGGER.info("Worker groups were busy for %.1f s of %.1f s.", busy, present)
         if self._runs:
             ray.wait(self._runs, num_returns=len(self._runs), timeout=seconds)
         ray.kill(self._supervisor)

@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -32,7 +33,9 @@ _TRAIN_SWITCHES = {
 
 def _serve(config: dict[str, Any]) -> None:
     with heavy_imports():
-        from study.cluster.worker import serve  # Only workers need torch.
+        # Only workers need torch and timm.
+        import study.training.inputs  # noqa: F401
+        from study.cluster.worker import serve
 
     serve(config)
 
@@ -47,12 +50,29 @@ def _without_unused_helpers(trainer: Any) -> Any:
     return trainer
 
 
+class _FixedSize(FixedScalingPolicy):
+    """Ray Train's own first waits for one more actor, which asks an autoscaler for nodes."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
+
+
+def _without_autoscaling(trainer: Any) -> Any:
+    run, policy = trainer._initialize_and_run_controller, _FixedSize(trainer.scaling_config)
+    trainer._initialize_and_run_controller = lambda **how: run(**how | {"scaling_policy": policy})
+    return trainer
+
+
 @dataclass
 class Supervisor:
     layout: Layout
     scratch: str
     config: dict[str, Any]
     """What every worker gets: the dispatcher, and a reference to the pool's `setup`."""
+    on_cluster: bool = False
 
     def __post_init__(self) -> None:
         # This is the actor's own process. Ray Train passes them on to its controllers.
@@ -64,7 +84,8 @@ class Supervisor:
         while not ray.get(dispatcher.is_closed.remote()):
             name = f"group-{uuid.uuid4().hex[:12]}"
             try:
-                _without_unused_helpers(self._trainer(name)).fit()
+                trainer = _without_unused_helpers(self._trainer(name))
+                (trainer if self.on_cluster else _without_autoscaling(trainer)).fit()
                 return
             except Exception as error:  # Ray Train's own, or Ray's if its controller died.
                 errors = getattr(error, "worker_failures", {}).values()

@@ -61,8 +61,7 @@ class _Retraining:
     measures_memory: bool = False
 
 
-def retrain(study: Study, winners: list[Trial]) -> Retrained:
-    """`winners` has the best trial of each arm, the study's winner first."""
+def _wanted(study: Study, winners: list[Trial]) -> dict[tuple[str, int] | None, _Retraining]:
     base = study.space.base
     wanted: dict[tuple[str, int] | None, _Retraining] = {
         (winner.arm, seed): _on_seed(study, winner, seed)
@@ -72,6 +71,18 @@ def retrain(study: Study, winners: list[Trial]) -> Retrained:
     if base.evaluate.ordinary:
         settings = validate(winners[0].settings(study.space).flat() | _ORDINARY)
         wanted[None] = _Retraining("the ordinary model", settings, study.folder.path / "ordinary")
+    return wanted
+
+
+def leave_workers_free(study: Study, winners: list[Trial]) -> bool:
+    """Whether there are retrainings to do, but too few for all of the worker groups."""
+    missing = sum(not _is_saved(each) for each in _wanted(study, winners).values())
+    return bool(missing) and missing < study.pool.capacity()
+
+
+def retrain(study: Study, winners: list[Trial]) -> Retrained:
+    """`winners` has the best trial of each arm, the study's winner first."""
+    wanted, base = _wanted(study, winners), study.space.base
     if missing := [each for each in wanted.values() if not _is_saved(each)]:
         pool, peaks = study.pool, _measure_memory(study, missing)
         with progress_bar(

@@ -1,6 +1,7 @@
 """A whole study, from its settings to its scored winner."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,9 +10,10 @@ from study.files import check_writable, write_json
 from study.logs import logging_to
 from study.pipeline.comparisons import compare_arms, cost_of_robustness
 from study.pipeline.context import Study
-from study.pipeline.retraining import retrain
+from study.pipeline.retraining import leave_workers_free, retrain
 from study.pipeline.searching import search
-from study.pipeline.winner import choose_winners, score_winner
+from study.pipeline.testing import WinnerTest
+from study.pipeline.winner import choose_winners
 from study.results import standings
 from study.results.console import say
 from study.results.mlflow.sync import Mirror
@@ -26,12 +28,23 @@ from study.store.summary import SUMMARY, Summary
 from study.training.inputs import Inputs
 
 
-def run_stages(study: Study) -> Summary:
+def run_stages(study: Study, on_early_result: Callable[[Summary], None]) -> Summary:
     """Each stage finds its own finished work in the folder, so running them again resumes."""
     search(study)
     winners = choose_winners(study)
-    summary = score_winner(study, winners[0])
-    retrained = retrain(study, winners)
+    test = WinnerTest(study, winners[0])
+    early, overlap = test.early_summary(), leave_workers_free(study, winners)
+    retrained = None
+    if early or overlap:
+        with study.in_background(test.score) as scoring:
+            if early:
+                on_early_result(early)
+            if overlap:
+                retrained = retrain(study, winners)
+            summary = test.save(scoring.result())
+    else:
+        summary = test.save(test.score())
+    retrained = retrained or retrain(study, winners)
     if retrained.ordinary:
         summary["ordinary"] = cost_of_robustness(summary["best"], retrained.ordinary)
     if study.space.arms:
@@ -60,9 +73,15 @@ def run_study(
             say(f"            {folder.note}")
         write_trials(folder)
         mirror = stack.enter_context(Mirror(folder, say))
+
+        def show_early_result(early: Summary) -> None:
+            write_report(folder)
+            mirror.update(dict(early))
+            standings.show_early_result(folder, dict(early))
+
         with Study(folder, inputs, mirror.update, started) as study:
             try:
-                summary = dict(run_stages(study))
+                summary = dict(run_stages(study, show_early_result))
             except (StudyError, Unscorable):
                 write_report(folder)  # It shows why no trial could win.
                 raise

@@ -1,23 +1,19 @@
-"""Names the winner on validation, and only then scores it on the test split."""
+"""Names the winner on validation."""
 
-from dataclasses import asdict
 from typing import Any
 
 from study.errors import StudyError, Unscorable
 from study.evaluation.schedule import Evaluation
-from study.files import write_json
 from study.models.classifier import Classifier
-from study.models.folder import load_model, save_model
+from study.models.folder import load_model
 from study.pipeline.context import Study
 from study.results.console import progress_bar, say
-from study.results.evaluation_files import score, write_evaluation
-from study.results.tables import params_of, write_trials
+from study.results.tables import write_trials
 from study.robust.scores import class_mean
 from study.store.folder import StudyFolder
-from study.store.summary import FORMAT, SUMMARY, Summary
-from study.store.trials import Trial, contenders, front
+from study.store.trials import Trial, contenders
 
-_AGAINST_COLLAPSE = (
+AGAINST_COLLAPSE = (
     "Try more epochs, a smaller batch, less augmentation, or a smaller epsilon, sigma or gamma."
 )
 
@@ -50,52 +46,9 @@ def choose_winners(study: Study) -> list[Trial]:
     return list(winners.values())
 
 
-def score_winner(study: Study, winner: Trial) -> Summary:
-    """Score it on the test split, and write `best/`, `evaluation/` and `summary.json`."""
-    folder, settings, model = study.folder, winner.settings(study.space), _best_model(study, winner)
-    data, output = study.inputs.data(settings), folder.path / "evaluation"
-    evaluation = Evaluation(model, data.test, settings.evaluate, settings.seed, output)
-    title, validation = (
-        f"trial {winner.number}",
-        asdict(winner.best) | {"val_apgd": winner.rescored},
-    )
-    result = score(evaluation, study.attackers, model.classes, title, data.facts(), validation)
-    if result["collapsed"]:
-        raise StudyError(
-            f"The best trial, {winner.number}, has collapsed: it predicts one class for the "
-            f"{result['images']} test images, so it is not exported. {_AGAINST_COLLAPSE}"
-        )
-    trials = folder.journal.trials
-    summary: Summary = {
-        "format": FORMAT,
-        "name": settings.name,
-        "best": {
-            "trial": winner.number,
-            "params": params_of(winner, folder.space),
-            "evaluation": result,
-            "validation": validation,
-        },
-        "data": data.facts(),
-        "trials": {
-            state: sum(trial.state == state for trial in trials)
-            for state in ("complete", "pruned", "failed")
-        },
-        "front": [
-            {"trial": t.number, "val_clean": t.best.val_clean, "val_robust": t.best.val_robust}
-            for t in front(trials)
-        ],
-    }
-    # Delete summary.json first and write it last, so a crash cannot pair it with another model.
-    (folder.path / SUMMARY).unlink(missing_ok=True)
-    save_model(model, folder.path / "best", settings, data, validation=asdict(winner.best))
-    write_evaluation(output, evaluation, result, model.classes)
-    write_json(folder.path / SUMMARY, summary)
-    return summary
-
-
 def _rescore(study: Study, trial: Trial) -> float:
     settings = trial.settings(study.space)
-    model, val = _best_model(study, trial), study.inputs.data(settings).val
+    model, val = best_model(study, trial), study.inputs.data(settings).val
     changes: dict[str, Any] = {"preset": settings.search.finalist_preset, "curve": []}
     threat, progress = settings.evaluate.model_copy(update=changes), study.folder.path / "rescoring"
     try:
@@ -107,7 +60,7 @@ def _rescore(study: Study, trial: Trial) -> float:
         return class_mean(evaluation.run(study.attackers, update).standing(0), val.labels)
 
 
-def _best_model(study: Study, trial: Trial) -> Classifier:
+def best_model(study: Study, trial: Trial) -> Classifier:
     folder, settings = study.folder, trial.settings(study.space)
     model = study.inputs.new_model(settings)
     try:
@@ -140,5 +93,5 @@ def _why_no_winner(folder: StudyFolder) -> str:
             f"{max(trial.best.val_clean for trial in usable):.3f}. Lower it, or add trials."
         )
     if any(trial.state == "complete" for trial in trials):
-        return f"Every complete trial collapsed to predicting one class. {_AGAINST_COLLAPSE}"
+        return f"Every complete trial collapsed to predicting one class. {AGAINST_COLLAPSE}"
     return f"Every trial failed. The last one: {trials[-1].error}"

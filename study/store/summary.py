@@ -49,5 +49,9 @@ class Summary(TypedDict):
     data: dict[str, Any]
     trials: dict[str, int]
     front: list[FrontPoint]
+    unconfirmed: NotRequired[bool]
+    """The evaluation is the `fast` one, and AutoAttack has yet to follow."""
+    earlier_winners: NotRequired[list[int]]
+    """Other trials that have been scored on the test images."""
     ordinary: NotRequired[Ordinary]
     comparison: NotRequired[Comparison]

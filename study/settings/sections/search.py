@@ -45,6 +45,8 @@ class SearchSettings(Section):
     """The clean validation accuracy that the winner must have."""
     workers_per_trial: Count = may_change(1)
     """Data-parallel workers in each trial."""
+    threads_per_worker: Count | None = may_change(None)
+    """CPU threads for each worker. `null`: 1, or more where no further trial can use the cores."""
     gpus_per_worker: Share | None = may_change(None)
     """1, 0, or a fraction to share a GPU between trials. `null`: 1 if there is a GPU."""
     concurrent_trials: Count | None = may_change(None)
