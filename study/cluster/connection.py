@@ -5,15 +5,18 @@ import os
 import signal
 import socket
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import psutil
 import ray
 from ray._private import auto_init_hook, ray_constants
-from ray.autoscaler.v2.sdk import get_cluster_status
+from ray._raylet import GcsClient
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 
 from study import cluster
 from study.cluster.reaper import reaping
@@ -22,6 +25,7 @@ from study.errors import InputError, StudyError, cause, redact
 
 Node = dict[str, float]
 
+MOST_SECONDS_OF_SILENCE = 300  # An autoscaler reports every 5 s.
 _LOGGER = logging.getLogger(__name__)
 _own_ray = threading.Event()
 
@@ -147,5 +151,25 @@ def live_nodes() -> list[Node]:
 
 
 def nodes_are_coming() -> bool:
-    status = get_cluster_status(ray.get_runtime_context().gcs_address)
-    return bool(status.pending_launches or status.pending_nodes)
+    report = autoscalers_report()
+    return bool(report.pending_instance_requests or report.pending_instances)
+
+
+def autoscalers_report() -> Any:
+    """Empty without an autoscaler. Raises if it has died, since its last report stays for good."""
+    address = ray.get_runtime_context().gcs_address
+    reply = GetClusterStatusReply.FromString(GcsClient(address).get_cluster_status(timeout_s=60))
+    # It rises with each of the autoscaler's rounds, whether or not anything has changed.
+    if version := reply.autoscaling_state.last_seen_cluster_resource_state_version:
+        silence = time.monotonic() - _first_seen(address, version)
+        if silence > MOST_SECONDS_OF_SILENCE:
+            raise StudyError(
+                f"The study has no workers, and Ray's autoscaler has been silent for {silence:.0f} "
+                "s. Restart the cluster, and run the command again to resume."
+            )
+    return reply.autoscaling_state
+
+
+@lru_cache(maxsize=1)
+def _first_seen(address: str, version: int) -> float:
+    return time.monotonic()

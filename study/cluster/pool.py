@@ -13,12 +13,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study import cluster
 from study.cluster.client import Client
-from study.cluster.connection import connected, is_callers_ray, live_nodes
+from study.cluster.connection import autoscalers_report, connected, is_callers_ray, live_nodes
 from study.cluster.dispatcher import Dispatcher
 from study.cluster.failure import Failure
 from study.cluster.layout import Layout, await_layout
 from study.cluster.supervisor import Supervisor
-from study.errors import cause
+from study.errors import StudyError, cause
 from study.settings.sections.search import SearchSettings
 
 MOST_GROUPS = 256
@@ -91,6 +91,10 @@ class Pool(Client):
                 # Raises if the supervisor has died.
                 ray.get(ray.wait(self._runs, timeout=0)[0] if self._runs else [])
                 self._resize()
+                if not self._fit:
+                    autoscalers_report()  # Raises if no node can ever come.
+        except StudyError as error:
+            self.dispatcher.close.remote(Failure.of(error))
         except Exception as error:  # Tasks would otherwise wait for ever.
             self.dispatcher.close.remote(_ray_failed(error))
 

@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from pyarrow import fs
 
+from tests import helpers
 from tests import namespaces as clusters
 from tests.faults import inject
 from tests.helpers import command, read_json, write_space
@@ -139,6 +141,8 @@ def test_an_autoscaler_is_waited_for_but_not_for_ever(tmp_path):
             run.process.terminate()
             run.ends(143)
         cluster.assert_nothing_is_left()
+        script = [sys.executable, "-m", "tests.cluster.dead_autoscaler", str(cluster.head.pid)]
+        subprocess.run(script, env=helpers.environment(environment), check=True, timeout=600)
 
 
 def test_a_full_disk_damages_nothing(tmp_path):
