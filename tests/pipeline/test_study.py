@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 from contextlib import suppress
+from types import SimpleNamespace
 
 import optuna
 import psutil
@@ -14,6 +15,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from PIL import Image
 
 import study
+from study.models.folder import weights_hash
 from study.settings.reader import read_space
 from tests.faults import assert_undisturbed
 from tests.helpers import command, read_json, small_trainer, write_images, write_space
@@ -56,13 +58,33 @@ class TestWholeStudy:
         ]
         changes = {"train.learning_rate": {"choices": [5e-3, 1e30]}, "search.start": rates}
         changes |= {"search.trials": 5, "search.prune": False, "evaluate.preset": "standard"}
-        write_space(cwd, SEARCHED | changes)
-        with Launch("--space", "space.yaml", cwd=cwd) as run:
-            run.cwd, run.folder = cwd, cwd / "studies" / "small"
-            run.until(lambda: rows(run.folder))
-            run.addresses = listening_addresses(run.process)
-            run.ends(0)
-        return run
+        write_space(cwd, SEARCHED | changes | {"evaluate.ordinary": True})
+        folder = cwd / "studies" / "small"
+        with Launch("--space", "space.yaml", cwd=cwd) as first:
+            first.until(lambda: rows(folder))
+            addresses = listening_addresses(first.process)
+            first.until(lambda: "Report:" in first.output)
+            first.process.send_signal(signal.SIGINT)
+            first.ends(130)
+        early = shutil.copytree(folder, cwd / "early")
+        with Launch("--space", "space.yaml", cwd=cwd) as second:
+            second.ends(0)
+        output = first.output + second.output
+        return SimpleNamespace(
+            cwd=cwd, folder=folder, addresses=addresses, early=early, output=output
+        )
+
+    def test_a_result_is_there_before_autoattack_confirms_it(self, run):
+        early, final = (read_json(each / "summary.json") for each in (run.early, run.folder))
+        before, after = early["best"]["evaluation"], final["best"]["evaluation"]
+        assert early["unconfirmed"] and "unconfirmed" not in final
+        assert before["autoattack"] is None and after["autoattack"] >= after["robust"]
+        assert before["robust"] >= after["robust"] and final["ordinary"]
+        assert weights_hash(study.load_model(run.early / "best")) == after["weights_sha256"]
+        pages = [(each / "report.html").read_text("utf-8") for each in (run.early, run.folder)]
+        assert ["not yet confirmed" in page.lower() for page in pages] == [True, False]
+        assert run.output.count("Fast attack on trial") == 1
+        assert "were busy for" in (run.folder / "study.log").read_text("utf-8")
 
     def test_the_table_and_the_record_agree(self, run):
         storage = JournalStorage(JournalFileBackend(str(run.folder / "trials.journal")))
@@ -114,7 +136,7 @@ class TestWholeStudy:
 
     def test_it_can_be_moved_and_extended_with_other_workers(self, run, tmp_path):
         folder, before = shutil.copytree(run.folder, tmp_path / "moved"), rows(run.folder)
-        more = "search={trials: 7, workers_per_trial: 2}"
+        more = "search={trials: 7, workers_per_trial: 2, final_epochs: 6}"
         changes = ("--set", more, "--set", "evaluate.preset=apgd")
         done = command(
             "run", "--space", run.cwd / "space.yaml", "--output", folder, *changes, cwd=tmp_path
@@ -125,6 +147,13 @@ class TestWholeStudy:
             row | {"val_apgd": ""} for row in before
         ]
         assert len({row["sigma"] for row in after}) == 7
+        (final,) = after[7:]
+        assert (final["epochs"], final["sigma"]) == ("6", after[int(final["repeats"])]["sigma"])
+        summary = read_json(folder / "summary.json")
+        assert summary["best"]["trial"] == 7
+        assert summary["earlier_winners"] == [
+            read_json(run.folder / "summary.json")["best"]["trial"]
+        ]
         assert_mirrored(folder, f"sqlite:///{tmp_path}/mlflow.db")
 
 
