@@ -5,10 +5,8 @@ import itertools
 import json
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
-import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,97 +14,43 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measure import header, own_peak_bytes, python, row, seconds, spread
-from benchmarks.plain import descend, kl, pgd
+from study.check.speed import (
+    ATTACK_STEPS,
+    CLASSES,
+    EPSILON,
+    TRADES_WEIGHT,
+    Step,
+    Work,
+    our_step,
+    plain_step,
+    seconds_per_step,
+)
+from study.models.classifier import Architecture
+from study.models.hardware import best_device, fast_dtype, keep_freed_memory
 
-CLASSES, ATTACK_STEPS, EPSILON, TRADES_WEIGHT = 10, 10, 8 / 255, 6.0
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-Step = Callable[[], object]
-
-
-@dataclass(frozen=True)
-class Work:
-    model: str
-    size: int
-    patch: int | None
-    cpu_batch: int
-    gpu_batch: int
-
-    def batch(self) -> tuple[Tensor, Tensor]:
-        count = self.gpu_batch if DEVICE.type == "cuda" else self.cpu_batch
-        torch.manual_seed(0)
-        images, labels = (
-            torch.rand(count, 3, self.size, self.size),
-            torch.randint(CLASSES, (count,)),
-        )
-        return images.to(DEVICE), labels.to(DEVICE)
-
-    def timm_model(self) -> tuple[nn.Module, torch.optim.Optimizer]:
-        shape = {"img_size": self.size, "patch_size": self.patch} if self.patch else {}
-        model = timm.create_model(self.model, num_classes=CLASSES, **shape).to(DEVICE)
-        return model, torch.optim.Adam(model.parameters(), 5e-4)
-
-    def flops(self) -> float:
-        """Of the plain loop's products, for one image of PGD-AT."""
-        model, counter = self.timm_model()[0], FlopCounterMode(display=False)
-        with counter, sdpa_kernel(SDPBackend.MATH), torch.no_grad():
-            model(self.batch()[0][:2])
-        return counter.get_total_flops() / 2 * (2 * ATTACK_STEPS + 3)
-
-
+DEVICE = best_device()
 WORKS = {
-    "ti-32": Work("vit_tiny_patch16_224", 32, 4, 32, 128),
-    "s-32": Work("vit_small_patch16_224", 32, 4, 16, 128),
-    "b-32": Work("vit_base_patch16_224", 32, 4, 8, 128),
-    "ti-224": Work("vit_tiny_patch16_224", 224, 16, 8, 128),
-    "s-224": Work("vit_small_patch16_224", 224, 16, 4, 128),
-    "b-224": Work("vit_base_patch16_224", 224, 16, 2, 128),
-    "resnet18-32": Work("resnet18", 32, None, 64, 128),
+    "ti-32": Work(Architecture("vit_tiny_patch16_224", 32, 4), 32),
+    "s-32": Work(Architecture("vit_small_patch16_224", 32, 4), 16),
+    "b-32": Work(Architecture("vit_base_patch16_224", 32, 4), 8),
+    "ti-224": Work(Architecture("vit_tiny_patch16_224", 224, 16), 8),
+    "s-224": Work(Architecture("vit_small_patch16_224", 224, 16), 4),
+    "b-224": Work(Architecture("vit_base_patch16_224", 224, 16), 2),
+    "resnet18-32": Work(Architecture("resnet18", 32), 64),
 }
 
 
-def ours(work: Work, loss: str, images: Tensor, labels: Tensor, compiled: bool = False) -> Step:
-    # Imported here, so that the other sides' memory does not include them.
-    from study.models import backbones, hardware
-    from study.models.adaptation import adapt
-    from study.models.classifier import Architecture
-    from study.settings.validation import validate
-    from study.training.distributed import WorkerGroup
-    from study.training.step import Updater
-
-    hardware.keep_freed_memory()
-    classes = list(map(str, range(CLASSES)))
-    architecture = Architecture(work.model, work.size, work.patch)
-    model = adapt(backbones.create(work.model), architecture, classes, 0).train()
-    settings = validate(
-        {"data.source": "digits", "model.name": work.model, "evaluate.epsilon": EPSILON}
-        | {"train.loss": loss, "train.attack_steps": ATTACK_STEPS}
-        | {"train.gamma": 1e-4, "train.sigma": 0.05, "train.compile": compiled}
-    )
-    updater = Updater(model, settings, WorkerGroup(DEVICE), steps=100)
-    return lambda: updater.step(50, images, labels, len(images))
+def flops(work: Work) -> float:
+    """Of the plain loop's products, for one image of PGD-AT."""
+    model, counter = work.timm_model(DEVICE)[0], FlopCounterMode(display=False)
+    with counter, sdpa_kernel(SDPBackend.MATH), torch.no_grad():
+        model(work.batch(DEVICE)[0][:2])
+    return counter.get_total_flops() / 2 * (2 * ATTACK_STEPS + 3)
 
 
-def plain(work: Work, loss: str, images: Tensor, labels: Tensor, autocast: bool = False) -> Step:
-    model, optimizer = work.timm_model()
-
-    def log_probabilities(batch: Tensor) -> Tensor:
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=autocast):
-            return model((batch - 0.5) / 0.5).float().log_softmax(1)
-
-    def step() -> None:
-        model.eval()
-        wanted = None if loss == "trades" else labels
-        points = pgd(log_probabilities, images, wanted, EPSILON, ATTACK_STEPS)
-        model.train()
-        if loss == "trades":
-            clean = log_probabilities(images)
-            value = F.nll_loss(clean, labels) + TRADES_WEIGHT * kl(clean, log_probabilities(points))
-        else:
-            value = F.nll_loss(log_probabilities(points), labels)
-        descend(model, optimizer, value)
-
-    return step
+def ours(work: Work, loss: str, images: Tensor, labels: Tensor, compiled: bool | None) -> Step:
+    keep_freed_memory()
+    return our_step(work, loss, images, labels, compiled)
 
 
 def art(work: Work, loss: str, images: Tensor, labels: Tensor) -> Step:
@@ -114,7 +58,7 @@ def art(work: Work, loss: str, images: Tensor, labels: Tensor) -> Step:
     from art.defences.trainer import AdversarialTrainer, AdversarialTrainerTRADESPyTorch
     from art.estimators.classification import PyTorchClassifier
 
-    model, optimizer = work.timm_model()
+    model, optimizer = work.timm_model(DEVICE)
     classifier = PyTorchClassifier(
         model,
         nn.CrossEntropyLoss(),
@@ -143,32 +87,29 @@ def art(work: Work, loss: str, images: Tensor, labels: Tensor) -> Step:
 
 
 SIDES: dict[str, Callable[[Work, str, Tensor, Tensor], Step]] = {
-    "study": ours,
-    "float32": plain,
-    "autocast": partial(plain, autocast=True),
+    "study": partial(ours, compiled=None),
+    "float32": partial(plain_step, autocast=False),
+    "autocast": partial(plain_step, autocast=True),
     "ART": art,
     "compiled": partial(ours, compiled=True),
+    "no-graphs": partial(ours, compiled=False),
 }
 
 
 def time_one_side(side: str, work: Work, loss: str, duration: float) -> None:
-    images, labels = work.batch()
+    images, labels = work.batch(DEVICE)
     step = SIDES[side](work, loss, images, labels)
-    for _ in range(3 if DEVICE.type == "cuda" else 1):
-        step()
-    times = [seconds(step)]
-    while sum(times) < duration:
-        times.append(seconds(step))
+    each = seconds_per_step(step, DEVICE, duration, warm_ups=3 if DEVICE.type == "cuda" else 1)
     peak = own_peak_bytes()
     if DEVICE.type == "cuda":
         peak = torch.cuda.max_memory_allocated()
-    print("\n" + json.dumps({"rate": len(images) * len(times) / sum(times), "mib": peak / 2**20}))
+    print("\n" + json.dumps({"rate": len(images) / each, "mib": peak / 2**20}))
 
 
 def matrix_rate() -> float:
-    """The best of several large bfloat16 products, in FLOP a second."""
+    """The best of several large products in the view's precision, in FLOP a second."""
     side = 8192 if DEVICE.type == "cuda" else 2048
-    matrix = torch.randn(side, side, device=DEVICE).bfloat16()
+    matrix = torch.randn(side, side, device=DEVICE).to(fast_dtype(DEVICE))
     return 2 * side**3 / min(seconds(lambda: matrix @ matrix) for _ in range(20))
 
 
@@ -188,8 +129,8 @@ def compare(name: str, loss: str, sides: list[str], rounds: int, duration: float
         row(side, spread(rates), spread(ratios), f"{peak:.0f}")
     if loss == "at":
         rate = statistics.median(run["rate"] for run in results["study"])
-        share = rate * WORKS[name].flops() / limit
-        print(f"\nThat is {share:.0%} of this device's {limit / 1e9:,.0f} GFLOP/s in bfloat16.")
+        share = rate * flops(WORKS[name]) / limit
+        print(f"\nThat is {share:.0%} of this device's {limit / 1e9:,.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ SHARE_FOR_ACTIVATIONS = 0.5
 
 
 class BatchLimit:
-    def __init__(self, purpose: str, rows: int | None = None) -> None:
+    def __init__(self, purpose: str | None, rows: int | None = None) -> None:
+        """With no `purpose`, halving makes no note."""
         self.purpose = purpose
         self.rows = self._at_first = rows or UNLIMITED
 
@@ -44,7 +45,8 @@ class BatchLimit:
                     if rows <= 1:
                         raise
                     self.rows = (rows + 1) // 2
-                    note(f"Out of memory in {self.purpose}: going on {self.rows} images at a time.")
+                    if self.purpose:
+                        note(f"Out of memory in {self.purpose}: its batches now hold {self.rows}.")
             release_memory()  # Only now, since the error's frames hold the activations.
 
     def reset(self) -> None:
@@ -84,7 +86,7 @@ def bytes_per_image(model: nn.Module, sample: Tensor) -> int:
 
 def images_that_fit(model: nn.Module, sample: Tensor) -> int:
     """In one pass with a gradient. A power of two, so that it seldom follows other processes."""
-    each = BatchLimit("attacks").attempt(lambda rows: bytes_per_image(model, sample[:rows]), 2)
+    each = BatchLimit(None).attempt(lambda rows: bytes_per_image(model, sample[:rows]), 2)
     count = int(SHARE_FOR_ACTIVATIONS * free_bytes(sample.device) / each)
     return 1 << max(0, count.bit_length() - 1)
 

@@ -109,6 +109,11 @@ class Checkpoints:
     def drop_retrainings(self) -> None:
         self._delete([name for name in self._names() if name.startswith("retraining-")])
 
+    def remove(self) -> None:
+        """The location itself, with all that it holds."""
+        system, root = self._root
+        system.delete_dir(root)
+
     @contextmanager
     def _writing(self, name: str) -> Iterator[Any]:
         system, root = self._root
