@@ -7,6 +7,7 @@ passes nor other threads.
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
+import numpy as np
 import torch
 import torch._dynamo
 import torch.nn.functional as F
@@ -133,7 +134,9 @@ class Cuda(TorchFunctionMode):
         return places.pop() if places else CPU
 
     def _indexed(self, tensor, index, value=None):
-        place, indices = place_of(tensor), tensors_in(index)
+        place = place_of(tensor)
+        parts = index if isinstance(index, tuple) else (index,)
+        indices = [torch.as_tensor(i) for i in parts if isinstance(i, Tensor | list | np.ndarray)]
         if any(each.ndim and place_of(each) not in (CPU, place) for each in indices):
             raise RuntimeError("indices should be on the CPU or on the same device as the tensor")
         if indices and isinstance(value, Tensor):
@@ -190,6 +193,7 @@ def pretend_cuda(capability=(9, 0), count=1):
         "torch.cuda.CUDAGraph": Graph,
         "torch.cuda.graph": cuda.capture,
         "torch.backends.cuda.is_built": lambda: True,
+        "torch.accelerator.current_accelerator": lambda **_: None,
         "torch.Generator": Generator,
         "torch.autocast": lambda kind, *args, **kwargs: autocast("cpu", *args, **kwargs),
     }

@@ -41,6 +41,5 @@ class Train:
 
         trainer = worker.cached(self, resume)
         trainer.advance(self.settings.search.checkpoint_seconds)
-        if worker.group.rank == 0:
-            checkpoints.save(self.trial, trainer.state_dict(), self.settings)
+        trainer.save(lambda state: checkpoints.save(self.trial, state, self.settings))
         return trainer.history

@@ -2,9 +2,7 @@
 
 import inspect
 import textwrap
-from contextlib import suppress
 
-import numpy as np
 import pytest
 import torch
 
@@ -46,7 +44,9 @@ def a_step_without_waiting(changes=None):
 
 def validating():
     trainer = trainer_on()
-    trainer._validate(problems.patterns(8, 0), Ball("linf", 0.1))
+    images = problems.patterns(8, 0)
+    trainer.model.head.bias.data[0] = 0.3  # So that some images are right, and are attacked.
+    trainer._validate(images, Ball("linf", 0.02))
 
 
 def resuming():
@@ -76,7 +76,7 @@ PLANTED = [
     (Ball.uniform, "device = generator.device", "device = 'cpu'", a_step, "generator"),
     (Updater.step, "return values", "return values.cpu()", a_step_without_waiting, "synchroniz"),
     (hardware.to_device, ".to(device,", ".to('cuda',", on_the_second_gpu, "same device"),
-    (validation.validate, ", device=group.device", "", validating, None),
+    (validation.validate, ", device=group.device", "", validating, "same device"),
     (WorkerGroup.sum, ".cpu()", "", validating, "numpy"),
     (margin_attack.descend, ", device=images.device", "", validating, "indices"),
     (Trainer.load_state_dict, ".to(self.group.device)", "", resuming, "same device"),

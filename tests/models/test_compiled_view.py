@@ -6,6 +6,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from study.models.fast.compiled import CompiledView
+from study.models.fast.graphed import refusing_to_wait
 from study.training.distributed import WorkerGroup
 from study.training.step import Updater
 from tests.helpers import CPU, small_space, small_trainer
@@ -42,11 +43,12 @@ def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
 @pytest.mark.parametrize("loss", ["at", "trades"])
 def test_on_a_gpu_it_trains_as_well(loss):
     changes, group = {"train.loss": loss, "train.epochs": 6}, WorkerGroup(torch.device("cuda"))
-    plain, compiled = (
-        finish(small_trainer(changes | {"train.compile": wanted}, group)).history[-1]
+    plain, tuned = (
+        finish(small_trainer(changes | {"train.compile": wanted}, group))
         for wanted in (False, True)
     )
-    assert compiled.robust_loss == pytest.approx(plain.robust_loss, rel=0.1)
+    assert tuned.updater.attacker.model is not tuned.updater.view
+    assert tuned.history[-1].robust_loss == pytest.approx(plain.history[-1].robust_loss, rel=0.1)
 
 
 @pytest.mark.parametrize("changes", EVERY_METHOD)
@@ -73,8 +75,5 @@ def test_no_operation_of_a_step_would_make_a_gpu_wait(changes):
 def test_a_step_never_waits_for_the_gpu(changes):
     trainer = small_trainer(changes, WorkerGroup(torch.device("cuda")))
     trainer.take_step()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with refusing_to_wait():
         trainer.take_step()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")

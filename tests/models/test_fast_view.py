@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from study.logs import notes_to
 from study.models import backbones
 from study.models.adaptation import adapt
 from study.models.classifier import Architecture
+from study.models.fast.onednn import onednn_works
 from study.models.fast.packed_blocks import PackedBlocks
 from study.models.fast.packed_convolution import PackedConvolution
 from study.models.fast.view import FastView
@@ -124,6 +126,19 @@ def test_refreshing_brings_weights_and_buffers(vit, kind, passes):
         assert_follows(view, model, images)
     view.refresh(passes)
     assert_follows(view, model, images)
+
+
+@pytest.mark.skipif(fast_dtype(CPU) != torch.bfloat16, reason="no native bfloat16")
+@pytest.mark.parametrize("changed", [None, lambda self, rows, residual: -residual])
+def test_private_operators_that_have_changed_are_done_without(vit, monkeypatch, request, changed):
+    images, notes = torch.rand(4, 3, 16, 16), []
+    assert onednn_works() and FastView(vit, images)._blocks
+    monkeypatch.setattr("study.models.fast.packed_blocks._Linear.then_add", changed)
+    onednn_works.cache_clear()
+    request.addfinalizer(onednn_works.cache_clear)
+    with notes_to(notes.append):
+        assert_follows(FastView(vit, images), vit, images)
+    assert len(notes) == 1 and "oneDNN" in notes[0]
 
 
 def test_attacks_leave_the_model_as_it_was(vit):
