@@ -169,7 +169,12 @@ class Cuda(TorchFunctionMode):
 
 @contextmanager
 def pretend_cuda(capability=(9, 0), count=1):
-    cuda, autocast = Cuda(), torch.autocast
+    cuda, autocast, by_device = Cuda(), torch.autocast, torch._C._group_tensors_by_device_and_dtype
+
+    def grouped(*args):
+        """torch's C++ sees the true device."""
+        groups = by_device(*args).items()
+        return {(place_of(group[0][0][0]), dtype): group for (_, dtype), group in groups}
 
     def set_mode(mode):
         cuda.may_wait = mode != "error"
@@ -194,6 +199,7 @@ def pretend_cuda(capability=(9, 0), count=1):
         "torch.cuda.graph": cuda.capture,
         "torch.backends.cuda.is_built": lambda: True,
         "torch.accelerator.current_accelerator": lambda **_: None,
+        "torch._C._group_tensors_by_device_and_dtype": grouped,
         "torch.Generator": Generator,
         "torch.autocast": lambda kind, *args, **kwargs: autocast("cpu", *args, **kwargs),
     }

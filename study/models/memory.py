@@ -55,8 +55,9 @@ class BatchLimit:
 
 
 def release_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def free_bytes(device: torch.device) -> int:

@@ -40,7 +40,6 @@ def test_trials_are_counted_on_the_usable_gpus_alone():
 @pytest.mark.parametrize(("failures", "attempts"), [(2, 3), (9, 4)])
 def test_a_task_that_finds_the_gpu_full_starts_again(monkeypatch, failures, attempts):
     monkeypatch.setattr(worker, "SECONDS_BEFORE_RETRIES", (0, 0, 0))
-    monkeypatch.setattr(worker, "release_memory", lambda: None)
     made = []
 
     def task(each):
