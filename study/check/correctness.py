@@ -104,11 +104,15 @@ def resuming(device: torch.device) -> str:
 
 
 def _broken(attacker: Attacker, name: str, radius: float, pixels: np.ndarray) -> np.ndarray:
-    """Of the model's own answers."""
+    """Of the model's own answers. As in an evaluation, float32 settles the view's near misses."""
     rows = np.arange(len(pixels))
     labels = attacker(Batch(None, rows, pixels, 0 * rows)).predictions
-    attack = Attack(name, Ball("linf", radius), seed=0, logit_scale=1, on_float32=False)
-    return attacker(Batch(attack, rows, pixels, labels)).findings == Status.BROKEN
+    status = np.full(len(pixels), Status.DISPUTED)
+    for on_float32 in (False, True):
+        if len(rows := np.flatnonzero(status == Status.DISPUTED)):
+            attack = Attack(name, Ball("linf", radius), 0, 1, on_float32)
+            status[rows] = attacker(Batch(attack, rows, pixels[rows], labels[rows])).findings
+    return status == Status.BROKEN
 
 
 def attacks(device: torch.device) -> str:

@@ -28,7 +28,7 @@ def why_unusable(index: int) -> str | None:
             return None if (ones @ ones).sum().item() == 8**3 else "it computes wrongly"
         except Exception as error:  # Its first use raises RuntimeError, AssertionError and others.
             reasons = [cause(error), *(" ".join(str(each.message).split()) for each in said[:1])]
-    return " ".join(reasons)[:600].rstrip(".")
+    return " ".join(reasons).removeprefix("RuntimeError: ")[:600].rstrip(".")
 
 
 def gpus_present() -> int:
