@@ -1,8 +1,4 @@
-"""How long saving a ViT-B checkpoint with SWA holds training up, and what loading one takes.
-
-Each figure comes from a process of its own. To compare with another release, unpack it and run
-this file with that folder as PYTHONPATH.
-"""
+"""How long saving a ViT-B checkpoint with SWA holds training up, and what loading one takes."""
 
 import argparse
 import subprocess
@@ -16,6 +12,7 @@ import torch
 
 from study.settings.validation import validate
 from study.store.checkpoints import Checkpoints
+from study.training.snapshot import Snapshots
 
 NAME = "vit_base_patch16_224"
 SETTINGS = validate({"data.source": "digits", "model.name": NAME, "evaluate.epsilon": 0.03})
@@ -26,18 +23,12 @@ def save(checkpoints: Checkpoints, rounds: int) -> None:
         shapes = {key: each.shape for key, each in timm.create_model(NAME).state_dict().items()}
     parts = ("weights", "best_weights", "average", "first moments", "second moments")
     state = {part: {key: torch.ones(shape) for key, shape in shapes.items()} for part in parts}
-    try:
-        from study.training.snapshot import Snapshots
-    except ImportError:  # Release 0.1.0 makes training wait for the whole write.
-        snapshots = None
-    else:
-        snapshots = Snapshots()
+    snapshots = Snapshots()
     for number in range(1, rounds + 1):
         started, cpu = time.perf_counter(), time.process_time()
-        copy = snapshots.take(state) if snapshots else checkpoints.save(0, state, SETTINGS)
+        copy = snapshots.take(state)
         held, cpu = time.perf_counter() - started, time.process_time() - cpu
-        if copy:
-            checkpoints.save(0, copy, SETTINGS)
+        checkpoints.save(0, copy, SETTINGS)
         print(
             f"Save {number}: training waits {held:.2f} s ({cpu:.2f} s of CPU), "
             f"and the file is durable after {time.perf_counter() - started:.2f} s"
@@ -64,4 +55,6 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as folder:
             save(Checkpoints(folder), arguments.rounds)
-            subprocess.run([sys.executable, __file__, "--load", folder], check=True)
+            subprocess.run(
+                [sys.executable, "-m", "benchmarks.checkpoints", "--load", folder], check=True
+            )

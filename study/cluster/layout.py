@@ -57,13 +57,13 @@ def plan_layout(search: SearchSettings, most_groups: int, nodes: list[Node], loc
         search.workers_per_trial,
         min(most_groups, search.concurrent_trials or most_groups),
     )
-    threads = 1
+    threads = search.threads_per_worker or 1
     if not gpus:
         if local and not search.concurrent_trials:
             memory = sum(node.get("memory", 0) for node in nodes)
             most = min(most, max(1, int(memory // BYTES_PER_CPU_WORKER) // workers))
         # Cores that no further trial can use become threads.
-        groups = Layout(workers, 0, 1, most).groups_on(nodes)
+        groups = 0 if search.threads_per_worker else Layout(workers, 0, 1, most).groups_on(nodes)
         while groups and Layout(workers, 0, threads + 1, most).groups_on(nodes) == groups:
             threads += 1
     return Layout(workers, gpus, threads, most, bool(search.concurrent_trials) and not local)
@@ -82,11 +82,16 @@ def await_layout(search: SearchSettings, most_groups: int, say: Callable[[str], 
             if layout.groups_on(nodes):
                 return layout
             kind = "GPU" if layout.gpus else "CPU"
+            threads = (
+                f", search.threads_per_worker: {layout.threads}"
+                if search.threads_per_worker
+                else ""
+            )
             there = sum(node.get(kind, 0) for node in nodes) - len(unusable)
             shortfall = (
-                f"A trial needs {_count(layout.workers * (layout.gpus or 1), kind)} "
+                f"A trial needs {_count(layout.workers * (layout.gpus or layout.threads), kind)} "
                 f"(search.workers_per_trial: {layout.workers}, search.gpus_per_worker: "
-                f"{layout.gpus:g}), but Ray has {_count(there, kind)}"
+                f"{layout.gpus:g}{threads}), but Ray has {_count(there, kind)}"
             )
             if not local and nodes_are_coming():
                 deadline = time.monotonic() + patience

@@ -32,38 +32,41 @@ class Timing:
 
 
 def _skip_the_clean_start(trainer: Trainer) -> None:
-    """Its steps have no attack, and cost far less than the others."""
-    trainer.step = int(trainer.settings.train.clean_start * trainer.steps)
+    """Its steps have no attack, and cost less than the others. The first may also fit the head."""
+    trainer.step = max(1, int(trainer.settings.train.clean_start * trainer.steps))
     trainer.model.train()
 
 
-def time_trial(trainer: Trainer) -> Timing:
+def time_trial(trainer: Trainer, step_seconds: float = 0.5, pass_seconds: float = 0.5) -> Timing:
+    """Times steps, and each kind of pass, for about so long. 0 gives a rough figure quickly."""
     group, split = trainer.group, trainer.data.val
     resident = []
 
-    def seconds(work: Callable[[], object]) -> float:
+    def seconds(work: Callable[[], object], duration: float) -> float:
         times: list[float] = []
         # The group agrees on when to stop, since a step needs all of its workers.
-        while len(times) < 3 or group.sum(torch.tensor(sum(times[1:]))) < 0.5 * group.size:
+        while len(times) < 3 or group.sum(torch.tensor(sum(times[1:]))) < duration * group.size:
             started = time.perf_counter()
             work()
             synchronize(group.device)
             times.append(time.perf_counter() - started)
             resident.append(psutil.Process().memory_info().rss)
-        return float(np.mean(times[1:]))
+        return float(np.median(times[1:]))
 
     _skip_the_clean_start(trainer)
-    step = seconds(trainer.take_step)
+    step = seconds(trainer.take_step, step_seconds)
     count = trainer.settings.evaluate.batch_size or attack_batch_size(
         trainer.model.image_size, group.device
     )
+    if not pass_seconds and group.device.type == "cpu":
+        count = min(count, 8)
     view, first = trainer.updater.view, to_images(split.pixels[np.arange(1)], group.device)
     count = min(count, images_that_fit(trainer.model.eval(), first))
     images = to_images(split.pixels[np.arange(count) % len(split)], group.device)
     view.refresh()
-    forward = seconds(lambda: view(images))
+    forward = seconds(lambda: view(images), pass_seconds)
     images.requires_grad_()
-    gradient = seconds(lambda: torch.autograd.grad(view(images).sum(), images))
+    gradient = seconds(lambda: torch.autograd.grad(view(images).sum(), images), pass_seconds)
     peak = torch.cuda.max_memory_reserved() if group.device.type == "cuda" else max(resident)
     return Timing(trainer.steps, step, forward / count, gradient / count, peak)
 

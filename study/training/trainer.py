@@ -16,6 +16,7 @@ from study.data.sampling import stratified
 from study.data.splits import Split, Splits
 from study.errors import Diverged, StudyError
 from study.models.classifier import Classifier
+from study.models.folder import folder_of
 from study.models.hardware import to_device, to_images
 from study.models.modules import frozen_copy
 from study.robust.objective import implied_beta
@@ -26,6 +27,7 @@ from study.training.checkpoint import State
 from study.training.distributed import WorkerGroup
 from study.training.epochs import Epoch, best_epoch
 from study.training.layer_trh import layer_traces
+from study.training.linear_probe import fit_head
 from study.training.snapshot import Snapshots
 from study.training.step import Updater
 from study.training.validation import validate
@@ -130,6 +132,8 @@ class Trainer:
             written.result()
 
     def take_step(self) -> Tensor:
+        if self.step == 0 and self.settings.train.linear_probe and not self._has_trained_head():
+            fit_head(self.model, self.updater.view, self.data.train, self.group)
         size, device = self.batches.batch_size, self.group.device
         pixels, labels = self.batches.load(self.step, self.group.rows(size))
         shares = self.updater.step(
@@ -137,6 +141,10 @@ class Trainer:
         )
         self.step += 1
         return shares
+
+    def _has_trained_head(self) -> bool:
+        model = self.settings.model
+        return bool(model.keep_head and model.weights and folder_of(model.weights))
 
     def _check_finite(self, values: Tensor) -> None:
         if not values.isfinite().all():
