@@ -44,6 +44,7 @@ class Dispatcher:
         self.released: set[Hashable] = set()
         self.closed: Failure | None = None
         self.changed = asyncio.Condition()
+        self.notes: list[str] = []
         self.busy_seconds = self.group_seconds = 0.0
 
     # What clients call.
@@ -78,6 +79,10 @@ class Dispatcher:
             if group.affinity == affinity:
                 group.affinity = None
         await self._notify()
+
+    async def take_notes(self) -> list[str]:
+        notes, self.notes = self.notes, []
+        return notes
 
     async def close(self, failure: Failure) -> None:
         """Stop all workers, and answer every task with `failure`."""
@@ -114,6 +119,9 @@ class Dispatcher:
             group.results[rank] = result
             await self._notify()
         return await group.queues[rank].get()
+
+    async def note(self, text: str) -> None:
+        self.notes.append(text)
 
     async def lose(self, name: str, reason: Failure | str) -> None:
         if group := self.groups.pop(name, None):

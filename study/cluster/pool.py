@@ -19,6 +19,7 @@ from study.cluster.failure import Failure
 from study.cluster.layout import Layout, await_layout
 from study.cluster.supervisor import Supervisor
 from study.errors import StudyError, cause
+from study.logs import note
 from study.settings.sections.search import SearchSettings
 
 MOST_GROUPS = 256
@@ -78,6 +79,7 @@ class Pool(Client):
         # Ray ends the whole process if a thread is inside it when the driver disconnects.
         self._follower.join(10)
         with suppress(RayError):
+            self._show_notes(timeout=5)
             busy, present = ray.get(self.dispatcher.shut_down.remote(), timeout=5)
             _LOGGER.info("Worker groups were busy for %.1f s of %.1f s.", busy, present)
         if self._runs:
@@ -91,12 +93,17 @@ class Pool(Client):
                 # Raises if the supervisor has died.
                 ray.get(ray.wait(self._runs, timeout=0)[0] if self._runs else [])
                 self._resize()
+                self._show_notes()
                 if not self._fit:
                     autoscalers_report()  # Raises if no node can ever come.
         except StudyError as error:
             self.dispatcher.close.remote(Failure.of(error))
         except Exception as error:  # Tasks would otherwise wait for ever.
             self.dispatcher.close.remote(_ray_failed(error))
+
+    def _show_notes(self, timeout: float | None = None) -> None:
+        for text in ray.get(self.dispatcher.take_notes.remote(), timeout=timeout):
+            note(text)
 
     def _resize(self) -> None:
         fit = self.layout.groups_on(live_nodes())

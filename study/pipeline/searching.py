@@ -1,12 +1,16 @@
 """The search: runs trials until the budget is spent, and then the final trials."""
 
+from study.logs import note
 from study.pipeline.context import Study
 from study.pipeline.final_plan import plan_finals
 from study.results import standings
 from study.results.console import progress_bar, say
 from study.results.tables import write_trials
 from study.search.policy import Policy
+from study.search.settling import settled
 from study.search.tuning import run_trials
+from study.settings.space import label
+from study.store.folder import StudyFolder
 from study.store.trials import FinalPlan, Trial, searched
 
 
@@ -18,6 +22,7 @@ def search(study: Study) -> None:
         if trial.state != "running":
             write_trials(folder)
             standings.show_trial(trial, folder.space)
+            _note_settled(folder, trial.arm)
         elif trial.repeats is not None and not trial.history:
             say(
                 f"Trial {trial.number:>3} trains the settings of trial {trial.repeats} "
@@ -25,8 +30,8 @@ def search(study: Study) -> None:
             )
         ended = sum(trial.state != "running" for trial in searched(journal.trials))
         finals = any(trial.final_epochs and trial.state == "running" for trial in journal.trials)
-        note = "final trials" if finals else f"{ended} of {policy.most_trials} trials"
-        update(policy.share_done(), note)
+        stage = "final trials" if finals else f"{ended} of {policy.most_trials} trials"
+        update(policy.share_done(), stage)
 
     def plan(seconds: float) -> FinalPlan:
         made = plan_finals(folder, study.inputs, study.pool.capacity(), seconds)
@@ -46,3 +51,10 @@ def search(study: Study) -> None:
             if spent
             else "Every point of the space has been tried."
         )
+
+
+def _note_settled(folder: StudyFolder, arm: str) -> None:
+    space, trials = folder.space.variants[arm], searched(folder.journal.of_arm(arm))
+    if len(trials) < space.base.search.trials:
+        for key in settled(space, trials):
+            note(f"{label(key)} has made no difference, so new trials keep the best trial's.")

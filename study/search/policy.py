@@ -6,6 +6,7 @@ from study.cluster.failure import Failure
 from study.errors import StudyError
 from study.search.clock import Clock
 from study.search.finals import due_for_final, planned_for
+from study.search.pruning import why_to_prune
 from study.search.sampling import grid_size, propose
 from study.search.source import TrialSpec
 from study.settings.space import Point, Space
@@ -124,15 +125,13 @@ class Policy:
         """Enter the epochs that a trial has saved. True if it should be pruned."""
         self.journal.add_epochs(number, history)
         trial = self.journal.trials[number]
-        train = trial.settings(self.space).train
-        # A trial is weak by design while ε warms up, so it first gets an epoch at its full radius.
-        warm = len(history) >= train.epsilon_warmup * train.epochs + 1
-        arm_number = list(self.space.variants).index(trial.arm)
-        is_compared = warm and not trial.final_epochs
-        behind = is_compared and self.journal.report(number, history[-1], arm_number)
+        self.journal.report(number, history[-1], list(self.space.variants).index(trial.arm))
+        train, arm = trial.settings(self.space).train, self.journal.of_arm(trial.arm)
+        if why := why_to_prune(trial, train, arm) if self.search.prune else None:
+            self.journal.note_pruning(number, why)
         self._time().save()
         self.on_change(trial)
-        return behind and self.search.prune
+        return bool(why)
 
     def end(self, number: int, failure: Failure | None) -> None:
         if failure:

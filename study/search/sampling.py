@@ -9,6 +9,7 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from study.search.settling import settled
 from study.settings.ranges import Choices, Interval
 from study.settings.space import Point, Space
 from study.store.journal import distributions
@@ -33,7 +34,9 @@ def propose(space: Space, trials: Sequence[Trial]) -> Point | None:
     if space.base.search.sampler == "grid":
         candidates = _grid(space)
     else:
-        candidates = itertools.chain([_sample(space, trials, {})], _fallbacks(space, len(trials)))
+        candidates = itertools.chain(
+            [_sample(space, trials, settled(space, trials))], _fallbacks(space, len(trials))
+        )
     seen = {frozenset(point.items()) for point in tried}
     return next((point for point in candidates if frozenset(point.items()) not in seen), None)
 

@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from study.errors import InputError, cause
 from study.settings.ranges import Choices, Range
 from study.settings.space import Point
-from study.store.trials import FinalPlan, State, Trial, merit
+from study.store.trials import FinalPlan, Pruning, State, Trial, merit
 from study.training.epochs import Epoch
 
 STATES: dict[State, TrialState] = {
@@ -27,7 +27,6 @@ STATES: dict[State, TrialState] = {
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
-COMPLETE_TRIALS_BEFORE_PRUNING = 2
 STEPS_FOR_EACH_ARM = 1_000_000
 
 
@@ -112,16 +111,14 @@ class Journal:
     def of_arm(self, arm: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.arm == arm]
 
-    def report(self, number: int, epoch: Epoch, arm_number: int) -> bool:
-        """Enter an epoch in the comparison within an arm. True if it is below the median."""
+    def report(self, number: int, epoch: Epoch, arm_number: int) -> None:
+        """For Optuna's own tools, which compare trials at a step. So each arm has its own."""
         value = merit(epoch, self.trials[number].min_clean)
-        # Optuna compares trials at the same step, so each arm has steps of its own.
         step = arm_number * STEPS_FOR_EACH_ARM + epoch.epoch
         self._storage.set_trial_intermediate_value(self._id(number), step, value)
-        pruner = optuna.pruners.MedianPruner(
-            n_startup_trials=0, n_min_trials=COMPLETE_TRIALS_BEFORE_PRUNING
-        )
-        return pruner.prune(self._study, self._frozen(number))
+
+    def note_pruning(self, number: int, why: Pruning) -> None:
+        self._note(number, "pruning", why)
 
     def end(self, number: int, state: State, error: str | None = None) -> Trial:
         trial = self.trials[number]
@@ -177,6 +174,7 @@ def _read(trial: FrozenTrial) -> Trial:
         arm=notes["arm"],
         final_epochs=notes.get("final_epochs"),
         repeats=notes.get("repeats"),
+        pruning=notes.get("pruning") if trial.state == TrialState.PRUNED else None,
         started=trial.datetime_start.timestamp(),
         ended=trial.datetime_complete.timestamp() if trial.datetime_complete else None,
         history=tuple(Epoch(**value) for key, value in notes.items() if key.startswith("epoch ")),

@@ -3,13 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypedDict
 
 from study.settings.schema import Settings
 from study.settings.space import Point, Space
 from study.training.epochs import Epoch, best_epoch
 
 State = Literal["running", "complete", "pruned", "failed"]
+
+
+class Pruning(TypedDict):
+    epoch: int
+    score: float
+    """The trial's best up to that epoch."""
+    bar: float
+    bar_is: str
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,8 @@ class Trial:
     """The length of a final trial. None for one of the search's short trials."""
     repeats: int | None = None
     """The search trial whose point a final trial has, unless it was the only point."""
+    pruning: Pruning | None = None
+    """Why it was pruned. Older studies do not say."""
 
     @property
     def changes(self) -> Point:

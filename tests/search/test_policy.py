@@ -56,6 +56,30 @@ def test_a_poor_trial_is_pruned_but_not_while_epsilon_warms_up(launch):
     assert play(policy, curve([0.0] * 4 + [0.6] * 4)).state == "complete"
     poor = play(launch({"train.epochs": 8, "train.epsilon_warmup": 0.5}), curve([0.1] * 8))
     assert (poor.state, len(poor.history)) == ("pruned", 5)
+    assert [poor.pruning[key] for key in ("epoch", "score", "bar")] == [5, 0.1, 0.5]
+
+
+def test_a_large_radius_is_compared_only_with_radii_as_large(launch):
+    starts = [{"epsilon": radius} for radius in (0.1, 0.11, 0.2, 0.21, 0.19, 0.12)]
+    radii = {"train.epsilon": {"low": 0.1, "high": 0.3}, "search.start": starts}
+    policy = launch(radii | {"train.epochs": 4, "train.epsilon_warmup": 0})
+    early, late, poor = [0.5] * 4, [0.1, 0.1, 0.4, 0.7], [0.05] * 4
+    states = [play(policy, curve(each)).state for each in (early, early, late, late, poor, poor)]
+    assert states == ["complete"] * 4 + ["pruned"] * 2
+
+
+def test_a_setting_that_makes_no_difference_is_held_until_a_better_trial_comes(launch):
+    starts = [
+        {"gamma": gamma, "sigma": s} for s in (0.0, 0.3, 0.6, 1) for gamma in (1e-6, 1e-4, 1e-2)
+    ]
+    changes = {"train.sigma": {"low": 0.0, "high": 1.0}, "search.start": starts}
+    policy = launch(changes | {"search.trials": 99, "search.prune": False})
+    for start in starts:
+        play(policy, curve([0.8 - abs(start["sigma"] - 0.3)] * 3))
+    held = [play(policy, curve([score] * 3)).point for score in (0.5, 0.5, 0.9)]
+    assert {point["train.gamma"] for point in held} == {1e-6}
+    assert len({point["train.sigma"] for point in held}) == 3
+    assert begin(policy).point["train.gamma"] != 1e-6
 
 
 def test_a_relaunch_adopts_running_trials_and_then_proposes_new_points(launch):

@@ -33,7 +33,7 @@ class SearchSettings(Section):
     start: list[dict[str, Any]] = may_change([])
     """Points to try first, such as `[{gamma: 1e-4, sigma: 0.02}]`. What they omit is sampled."""
     prune: bool = may_change(True)
-    """Stop a trial that is below the complete trials' median an epoch after ε has warmed up."""
+    """Stop a trial that, once ε has warmed up, is below the median of those with as large an ε."""
     finalists: Count = may_change(3)
     """The most final trials, and the trials that a stronger attack scores to name the winner."""
     finalist_preset: Annotated[Preset, AnyCase] = changes_result("fast", older="apgd")
