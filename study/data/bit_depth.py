@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image, ImageOps
 
+from study.data.packed import File, open_file
 from study.errors import InputError
 
 DEPTHS = (8, 10, 12, 14, 16)
@@ -23,7 +24,7 @@ class TooFewBits(InputError):
         )
 
 
-def with_eight_bits(file: Image.Image, path: str, depth: int) -> Image.Image:
+def with_eight_bits(file: Image.Image, path: File, depth: int) -> Image.Image:
     """The opened file, upright. Pillow's own conversion would clip its values at 255."""
     low = _low_bytes(file, path) if depth < 16 else None
     ImageOps.exif_transpose(file, in_place=True)
@@ -35,11 +36,11 @@ def with_eight_bits(file: Image.Image, path: str, depth: int) -> Image.Image:
     if not 0 <= values.min() <= peak <= most:
         raise ValueError(f"its values are outside 0 to {most}; save it with 8 or 16 bits")
     if peak > (white := min(most, 2**depth - 1)):
-        raise TooFewBits(path, depth, next(bits for bits in DEPTHS if peak < 2**bits))
+        raise TooFewBits(str(path), depth, next(bits for bits in DEPTHS if peak < 2**bits))
     return Image.fromarray((values * (255 / white)).round().astype(np.uint8))
 
 
-def _low_bytes(file: Image.Image, path: str) -> np.ndarray | None:
+def _low_bytes(file: Image.Image, path: File) -> np.ndarray | None:
     """Pillow keeps only the high bytes of 16-bit colour. The other byte order gives the rest."""
     if file.format not in ("PNG", "TIFF") or not (tiles := getattr(file, "tile", None)):
         return None
@@ -47,7 +48,7 @@ def _low_bytes(file: Image.Image, path: str) -> np.ndarray | None:
     if (layout := tiles[0][3] if is_png else tiles[0][3][0])[:-1] != "RGB;16":
         return None
     swapped = "RGB;16L" if layout == "RGB;16B" else "RGB;16B"
-    with Image.open(path) as again:
+    with open_file(path) as again:
         again.tile = [
             tile._replace(args=swapped if is_png else (swapped, *tile.args[1:])) for tile in tiles
         ]

@@ -100,9 +100,14 @@ class Dataset:
             added = (rows if settings.train_limit else kept.rows)["val"]
             splits["train"] = splits["train"].followed_by(pool.select("val", added))
             findings.notes.append(_TRAINS_ON_VAL.format(len(added)))
+        # Resized crops are cut from the originals, whatever data.memory_mib allows.
+        streamed = ["train", "extra"] if settings.augment == "resized_crop_flip" else []
+        undecoded = [isinstance(splits[name].pixels, LazyImages) for name in ("train", "test")]
+        if source.folder and all(undecoded):
+            streamed.append("test")  # Nothing needs them yet, so they are not decoded again now.
         return Splits(
             self.classes,
-            **{name: self.stored(split) for name, split in splits.items()},
+            **{name: self.stored(split, name in streamed) for name, split in splits.items()},
             carving=carving,
             duplicates=kept.duplicates,
             resize=settings.resize,
@@ -140,11 +145,11 @@ class Dataset:
                     raise
                 self.bit_depth = error.needed
 
-    def stored(self, split: Split) -> Split:
+    def stored(self, split: Split, streamed: bool = False) -> Split:
         """A finished split: in memory if it is small enough, or else streamed."""
         pixels, files = split.pixels, split.originals
         assert files is not None
-        if not self._fits_in_memory(files):
+        if streamed or not self._fits_in_memory(files):
             pixels = files
         elif isinstance(pixels, LazyImages):
             pixels = scan(files, keep=True)[0]

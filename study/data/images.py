@@ -3,21 +3,26 @@
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from study.data.bit_depth import TooFewBits, with_eight_bits
+from study.data.bit_depth import with_eight_bits
+from study.data.packed import File, open_file
 from study.data.sketches import thumbnail, thumbnails_of
-from study.errors import InputError, cause
+from study.errors import InputError, StudyError, cause
 from study.settings.sections.data import Resize
 
 MAX_PIXELS = 80_000_000
 CROP_SHARE = 0.875
+DRAFT_FACTOR = 4
+"""A JPEG is decoded at a half, a quarter or an eighth while that leaves this many times `size`."""
 MOST_CORES = 16
 _UNREADABLE = (
     OSError,
@@ -36,21 +41,26 @@ def usable_cores() -> int:
     return min(MOST_CORES, len(allowed) or os.cpu_count() or 1)
 
 
-def decode(path: str, size: int, resize: Resize = "whole", bit_depth: int = 16) -> np.ndarray:
+def decode(
+    source: File | Image.Image, size: int, resize: Resize = "whole", bit_depth: int = 16
+) -> np.ndarray:
     """The image, upright and in RGB, as 3 × size × size bytes.
 
     In a file of more than 8 bits, the largest value of `bit_depth` is white.
     """
-    return _fit(_open(path, size, bit_depth), size, resize)
+    return _fit(_open(source, size, bit_depth), size, resize)
 
 
-def _open(path: str, size: int, bit_depth: int) -> Image.Image:
-    with Image.open(path) as file:
+def _open(path: File | Image.Image | np.ndarray, size: int, bit_depth: int) -> Image.Image:
+    if isinstance(path, np.ndarray):
+        return Image.fromarray(path)
+    if isinstance(path, Image.Image):
+        return rgb(with_eight_bits(path.copy(), "An image", bit_depth))
+    with open_file(path) as file:
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"{file.width}×{file.height} is over {MAX_PIXELS:,} pixels")
-        # A JPEG can be decoded at a fraction of its size, for a fraction of the time.
-        file.draft(None, (4 * size, 4 * size))
-        return _rgb(with_eight_bits(file, path, bit_depth))
+        file.draft(None, (DRAFT_FACTOR * size,) * 2)
+        return rgb(with_eight_bits(file, path, bit_depth))
 
 
 def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
@@ -64,22 +74,30 @@ def _fit(image: Image.Image, size: int, resize: Resize) -> np.ndarray:
         left, top = round((width - size) / 2), round((height - size) / 2)
         image = image.resize((width, height), Image.Resampling.BICUBIC)
         image = image.crop((left, top, left + size, top + size))
-    return np.asarray(image).transpose(2, 0, 1)
+    return planes_of(image)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def planes_of(image: Image.Image) -> np.ndarray:
+    """An RGB image as 3×H×W bytes. Pillow parts the colours faster than NumPy transposes them."""
+    content = bytearray().join(image.tobytes("raw", colour) for colour in "RGB")
+    return np.frombuffer(content, np.uint8).reshape(3, image.height, image.width)
+
+
+def rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def sizes_of(paths: Sequence[str]) -> list[tuple[int, int]]:
+def sizes_of(paths: Sequence[File]) -> list[tuple[int, int]]:
     """Each file's width and height."""
     sizes = []
     for path in paths:
         try:
-            with Image.open(path) as image:
+            with open_file(path) as image:
                 sizes.append(image.size)
+        except (InputError, StudyError):
+            raise
         except _UNREADABLE:
             continue  # Decoding names every unreadable file at once.
     return sizes
@@ -104,11 +122,18 @@ class LazyImages:
     """Indexed like an array of images, but decoded and resized only when asked for."""
 
     originals: Any
-    """An array of paths, or of N×H×W×3 bytes."""
+    """An array of files, or of N×H×W×3 bytes."""
     size: int
     resize: Resize
     bit_depth: int = 16
     threaded: bool = True
+
+    @classmethod
+    def of(cls, pixels: "np.ndarray | LazyImages") -> "LazyImages":
+        """Takes N×3×H×W bytes too."""
+        if isinstance(pixels, LazyImages):
+            return pixels
+        return cls(pixels.transpose(0, 2, 3, 1), pixels.shape[2], "whole")
 
     def __len__(self) -> int:
         return len(self.originals)
@@ -127,34 +152,51 @@ class LazyImages:
         if originals.shape[1:3] == (self.size, self.size) and self.resize == "whole":
             return np.ascontiguousarray(originals.transpose(0, 3, 1, 2))
         pixels = np.empty((len(indices), 3, self.size, self.size), np.uint8)
-        problems = []
+        problems: list[str] = []
 
-        def fill(rows: np.ndarray) -> None:
-            for row in rows:
-                try:
-                    image = self._image(originals[row])
+        def fill(row: int) -> None:
+            try:
+                with _named_if_unreadable(originals[row]):
+                    image = _open(originals[row], self.size, self.bit_depth)
                     pixels[row] = _fit(image, self.size, self.resize)
-                    if thumbnails is not None:
-                        thumbnails[row] = thumbnail(image)
-                except TooFewBits:
-                    raise
-                except _UNREADABLE as error:
-                    problems.append(f"{originals[row]} ({cause(error)})")
+            except UnreadableImages as error:
+                problems.extend(error.problems)
+            else:
+                if thumbnails is not None:
+                    thumbnails[row] = thumbnail(image)
 
-        threads = usable_cores() if self.threaded and self._gains_from_threads else 1
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, np.array_split(np.arange(len(indices)), threads)))
+        if self.threads > 1:
+            with ThreadPoolExecutor(self.threads) as pool:
+                list(pool.map(fill, range(len(indices))))
+        else:
+            list(map(fill, range(len(indices))))
         if problems:
             raise UnreadableImages(sorted(problems))
         return pixels
 
-    def _image(self, original: str | np.ndarray) -> Image.Image:
-        if isinstance(original, str):
-            return _open(original, self.size, self.bit_depth)
-        return Image.fromarray(original)
+    def open(self, index: int) -> Image.Image:
+        """Upright and in RGB, but not yet resized."""
+        with _named_if_unreadable(self.originals[index]):
+            return _open(self.originals[index], self.size, self.bit_depth)
 
     @property
-    def _gains_from_threads(self) -> bool:
+    def are_files(self) -> bool:
+        return len(self) > 0 and isinstance(self.originals[0], File)
+
+    @cached_property
+    def threads(self) -> int:
         """Tiny images spend their time in Python, where threads only get in each other's way."""
-        first = self.originals[0]
-        return self.size > 64 or (isinstance(first, str) and usual_side(sizes_of([first])) > 64)
+        if not self.threaded:
+            return 1
+        side = usual_side(sizes_of(self.originals[:1])) if self.are_files else 0
+        return usable_cores() if max(side, self.size) > 64 else 1
+
+
+@contextmanager
+def _named_if_unreadable(original: object) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, StudyError):  # They name their own cause.
+        raise
+    except _UNREADABLE as error:
+        raise UnreadableImages([f"{original} ({cause(error)})"]) from None

@@ -6,6 +6,7 @@ import mmap
 import multiprocessing
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ import PIL
 
 from study import __version__
 from study.data.images import LazyImages, UnreadableImages, usable_cores
+from study.data.packed import shards_of
 from study.data.sketches import LENGTH, THUMBNAIL, sketches_of
 from study.files import cache_folder, write_bytes
 from study.processes import process_pool
@@ -43,7 +45,7 @@ def scan(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, Scan]
     if keep or not _are_many_files(images) or not (stamp := _stamp(images)):
         return _read(images, keep)
     # A streamed split needs only these, which hold for as long as no file changes.
-    names = "\0".join([str(images.size), images.resize, str(images.bit_depth), *images.originals])
+    names = "\0".join(map(str, [images.size, images.resize, images.bit_depth, *images.originals]))
     path = cache_folder() / "digests" / hashlib.sha256(os.fsencode(names)).hexdigest()
     with suppress(OSError):
         saved, count = path.read_bytes(), len(images)
@@ -61,14 +63,16 @@ def scan(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, Scan]
 
 
 def _are_many_files(images: LazyImages) -> bool:
-    return len(images) >= MANY_FILES and isinstance(images.originals[0], str)
+    return len(images) >= MANY_FILES and images.are_files
 
 
 def _stamp(images: LazyImages) -> bytes | None:
     """Changes with any file or the decoder. A copy can keep a file's mtime, but not its ctime."""
     stamp = hashlib.sha256(f"{__version__} {PIL.__version__}".encode())
     try:
-        for file in map(os.stat, images.originals):
+        for shard in shards_of(images.originals):
+            stamp.update(shard.stamp.encode())
+        for file in (os.stat(path) for path in images.originals if isinstance(path, str)):  # noqa: PTH116 (faster)
             stamp.update(b"%d %d %d," % (file.st_size, file.st_mtime_ns, file.st_ctime_ns))
     except OSError:
         return None  # Reading names every missing file.
@@ -76,8 +80,10 @@ def _stamp(images: LazyImages) -> bytes | None:
 
 
 def _read(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, Scan]:
+    for shard in shards_of(images.originals if images.are_files else ()):
+        shard.unpack()  # Here, or every forked process would.
     count, shape = len(images), (3, images.size, images.size)
-    step = max(16, min(BYTES_AT_ONCE // math.prod(shape), 1024, count // (4 * usable_cores())))
+    step = max(4, min(BYTES_AT_ONCE // math.prod(shape), 1024, count // (4 * usable_cores())))
     kept, digests = _shared((count if keep else 0, *shape), "u1"), _shared((count,), "<u8")
     sketches = _shared((count, LENGTH), "i1")
 
@@ -95,13 +101,13 @@ def _read(images: LazyImages, keep: bool) -> tuple[np.ndarray | LazyImages, Scan
 
     # Much of a file's time is Python's, so processes beat threads. Forking is safe only on Linux.
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    starts = range(0, count, step)
+    starts, work = range(0, count, step), partial(fill, replace(images, threaded=False))
     if can_fork and _are_many_files(images) and usable_cores() > 1:
-        work = partial(fill, replace(images, threaded=False))
         with process_pool(usable_cores(), "fork", lambda: work, _KILLED) as submit:
             found = [future.result() for future in list(map(submit, starts))]
     else:
-        found = [fill(images, start) for start in starts]
+        with ThreadPoolExecutor(images.threads) as pool:
+            found = list(pool.map(work, starts))
     if problems := [problem for some in found for problem in some]:
         raise UnreadableImages(problems)
     return kept if keep else images, Scan(digests, sketches)

@@ -76,8 +76,7 @@ class Split:
             return self.scanned.sketches
         assert isinstance(self.pixels, np.ndarray)
         pixels = self.pixels if self.pixels.dtype == np.uint8 else (self.pixels * 255).round()
-        images = LazyImages(pixels.astype(np.uint8).transpose(0, 2, 3, 1), pixels.shape[2], "whole")
-        return scan(images, keep=False)[1].sketches
+        return scan(LazyImages.of(pixels.astype(np.uint8)), keep=False)[1].sketches
 
     @cached_property
     def fingerprint(self) -> str:

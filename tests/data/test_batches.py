@@ -1,18 +1,22 @@
 import random
+import zlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from threading import Barrier
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import ks_2samp
 from timm.data import rand_augment_transform
+from torchvision.transforms import Compose, PILToTensor, RandomHorizontalFlip, RandomResizedCrop
 
-from study.data.augment import rand_augment
+from study.data.augment import rand_augment, resized_crop
 from study.data.batches import Batches, shard
 from study.data.splits import Split, Splits
+from study.errors import InputError
 from tests.helpers import load_splits, small_space, write_images
 
 
@@ -32,7 +36,7 @@ def flat_images(values):
     st.booleans(),
     st.fixed_dictionaries(
         {
-            "data.augment": st.sampled_from(["none", "shift_flip", "crop", "crop_flip"]),
+            "data.augment": st.sampled_from(["none", "shift_flip", "crop", "resized_crop_flip"]),
             "data.balance": st.booleans(),
             "train.mixup": st.sampled_from([0, 0.5]),
             "train.cutmix": st.sampled_from([0, 1]),
@@ -127,11 +131,86 @@ def test_extra_images_take_their_share_and_an_epoch_covers_the_own(tmp_path):
     assert data.facts()["images"]["extra"] == 5
 
 
-def test_streamed_batches_are_those_from_memory(tmp_path):
-    in_memory = load_splits(write_images(tmp_path, {"a": 20, "b": 20}, size=80), 72)
-    streamed = replace(in_memory, train=load_splits(tmp_path, 72, memory_mib=0).train)
-    settings = small_space({"train.batch_size": 8, "data.augment": "crop_flip"}).base
+@pytest.mark.parametrize("augment", ["crop_flip", "shift_flip", "resized_crop_flip"])
+def test_streamed_batches_are_those_from_memory(tmp_path, augment):
+    write_images(tmp_path, {"a": 20, "b": 20}, size=80)
+    in_memory, streamed = (load_splits(tmp_path, 72, augment=augment, memory_mib=m) for m in (9, 0))
+    settings = small_space({"train.batch_size": 8, "data.augment": augment}).base
     sources = [Batches(data, settings) for data in (in_memory, streamed)]
     for step in (0, 1, 2, 3, 4, 9, 2):
         expected, found = (source.load(step, slice(None)) for source in sources)
         assert all((a == b).all() for a, b in zip(expected, found, strict=True))
+
+
+def test_resized_crops_are_drawn_as_torchvisions():
+    # A pixel's red and green are its column and row, so a crop shows where it was cut.
+    rows, columns = np.mgrid[:200, :250]
+    image = Image.fromarray(np.dstack([columns, rows, 0 * rows]).astype(np.uint8))
+    torch.manual_seed(0)
+    theirs = Compose(
+        [RandomResizedCrop(32, interpolation=3), RandomHorizontalFlip(), PILToTensor()]
+    )
+    drawn = [(resized_crop(image, 32, seed), theirs(image).numpy()) for seed in range(600)]
+    first, last = np.array(drawn, int)[:, :, :2, [0, -1], [0, -1]].transpose(3, 2, 1, 0)
+    for ours, expected in (*first, *(last - first), abs(last - first).prod(0)):
+        assert ks_2samp(ours, expected).pvalue > 0.01
+
+
+def test_resized_crops_show_what_the_final_size_loses(tmp_path):
+    for number in range(12):
+        noise = np.random.default_rng(number).integers(0, 256, (64, 64, 3), np.uint8)
+        (folder := tmp_path / str(number % 2)).mkdir(exist_ok=True)
+        Image.fromarray(noise).save(folder / f"{number}.png")
+    data = load_splits(tmp_path, augment="resized_crop_flip")
+    source = Batches(data, small_space({"data.augment": "resized_crop_flip"}).base)
+    assert source.load(0, slice(None))[0].std() > 1.2 * data.val.pixels.std()
+
+
+def test_with_mixup_each_worker_decodes_only_its_own_images(tmp_path, monkeypatch):
+    data = load_splits(write_images(tmp_path, {"a": 6, "b": 6}), memory_mib=0)
+    settings = small_space({"train.batch_size": 7, "train.mixup": 1, "train.epochs": 1}).base
+    expected, opened = Batches(data, settings).load(0, slice(None))[0], []
+    monkeypatch.setattr(
+        Image, "open", lambda path, real=Image.open: opened.append(path) or real(path)
+    )
+    meeting, given = Barrier(3, timeout=60), []
+
+    def add_up(tensor):
+        given.append(tensor)
+        meeting.wait()
+        return sum(given)
+
+    def as_worker(rank):
+        return Batches(data, settings, add_up=add_up).load(0, shard(7, rank, 3))[0]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert (np.concatenate(list(pool.map(as_worker, range(3)))) == expected).all()
+    assert len(opened) == 7
+
+
+def test_a_file_that_goes_missing_is_named(tmp_path):
+    data = load_splits(write_images(tmp_path, {"a": 6, "b": 6}), memory_mib=0)
+    (tmp_path / data.train.names[0]).unlink()
+    for augment in ("none", "resized_crop_flip"):
+        with pytest.raises(InputError, match=data.train.names[0]):
+            Batches(data, small_space({"data.augment": augment}).base).load(0, slice(None))
+
+
+@pytest.mark.parametrize("more", [{"train.mixup": 1}, {"train.cutmix": 1, "train.randaugment": 9}])
+def test_batches_are_made_on_a_device_without_reading_from_it(more):
+    """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
+    data, device = load_splits("digits", train_limit=40), torch.device("meta")
+    settings = small_space({"data.augment": "shift_flip"} | more).base
+    pixels, labels = Batches(data, settings, device).on_device(0, shard(32, 0, 2))
+    assert (pixels.device, pixels.shape, pixels.dtype) == (device, (16, 3, 8, 8), torch.uint8)
+    assert (labels.device, labels.shape) == (device, (16, 10))
+
+
+def test_batches_stay_those_of_stored_studies():
+    pixels = np.arange(30 * 3 * 64).astype(np.uint8).reshape(30, 3, 8, 8) * 37
+    changes = {"data.augment": "crop_flip", "train.mixup": 0.5, "train.cutmix": 1}
+    source = batches(pixels, range(30), changes | {"train.batch_size": 7})
+    content = b"".join(
+        part.tobytes() for step in range(6) for part in source.load(step, slice(None))
+    )
+    assert zlib.crc32(content) == 2878574566  # As release 0.1.0 makes them.

@@ -20,7 +20,7 @@ from study.settings.values import (
 
 BUILT_IN_SOURCES = ("digits", "cifar10", "cifar100", "fashion-mnist")
 Resize = Literal["whole", "center_crop"]
-Augment = Literal["none", "shift", "shift_flip", "crop", "crop_flip"]
+Augment = Literal["none", "shift", "shift_flip", "crop", "crop_flip", "resized_crop_flip"]
 
 
 class DataSettings(Section):
@@ -51,7 +51,7 @@ class DataSettings(Section):
     resize: Annotated[Resize, AnyCase] = changes_result("whole")
     """`whole`, or `center_crop`: the middle 87.5% of the shorter side, as usual for ImageNet."""
     augment: Annotated[Augment, AnyCase] = changes_result("none")
-    """`none`, `shift` (to a 16th of the side), `crop` (to an 8th), `shift_flip`, `crop_flip`."""
+    """`none`, `shift`, `crop` (larger shifts), `shift_flip`, `crop_flip`, `resized_crop_flip`."""
     balance: bool = changes_result(False)
     """Draw every class equally often in training, however many images it has."""
     extra: FilePath | None = compared_by_contents(None)
