@@ -25,7 +25,7 @@ def shard(count: int, rank: int, workers: int) -> slice:
 
 
 class Batches:
-    """Full batches in a new order each epoch. The few images left over sit that epoch out.
+    """Full batches in a new order each pass. The few images left over sit that pass out.
 
     Images that need Pillow are made ahead in threads. The others live on the device, if they are
     few enough, and are augmented there.
@@ -46,6 +46,7 @@ class Batches:
         self.own = min(size - self.extras, len(data.train))
         self.extras = round(self.extras * self.own / (size - self.extras))
         self.batch_size = self.own + self.extras
+        self._steps_per_pass = len(data.train) // self.own
         self._orders: dict[int, np.ndarray] = {}
         self._splits = [split for split in (data.train, data.extra) if split]
         self._resizes = settings.data.augment == "resized_crop_flip"
@@ -61,7 +62,8 @@ class Batches:
             self._resident = [torch.tensor(array, device=device) for array in arrays]
 
     def __len__(self) -> int:
-        return len(self.data.train) // self.own
+        """The steps of an epoch, which may be more or less than one pass over the images."""
+        return max(1, round(self.settings.train.passes_per_epoch * self._steps_per_pass))
 
     def load(self, step: int, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         pixels, labels = self.on_device(step, rows)
@@ -142,11 +144,11 @@ class Batches:
 
     def _chosen(self, step: int) -> list[np.ndarray]:
         """The batch's rows of the training images, and then of the extra ones."""
-        epoch, turn = divmod(step, len(self))
-        if epoch not in self._orders:
-            # Two are kept, since the next epoch's batches are made before this one ends.
-            self._orders = dict([*self._orders.items(), (epoch, self._shuffled(epoch))][-2:])
-        rows = self._orders[epoch][turn * self.own : (turn + 1) * self.own]
+        number, turn = divmod(step, self._steps_per_pass)
+        if number not in self._orders:
+            # Two are kept, since the next pass's batches are made before this one ends.
+            self._orders = dict([*self._orders.items(), (number, self._shuffled(number))][-2:])
+        rows = self._orders[number][turn * self.own : (turn + 1) * self.own]
         if not (extra := self.data.extra):
             return [rows]
         return [rows, self._random(_EXTRA, step).integers(len(extra), size=self.extras)]
@@ -156,8 +158,8 @@ class Batches:
         within = places[places < self.own], places[places >= self.own] - self.own
         return [rows[some] for rows, some in zip(chosen, within, strict=False)]
 
-    def _shuffled(self, epoch: int) -> np.ndarray:
-        generator, labels = self._random(_ORDER, epoch), self.data.train.labels
+    def _shuffled(self, number: int) -> np.ndarray:
+        generator, labels = self._random(_ORDER, number), self.data.train.labels
         if not self.settings.data.balance:
             return generator.permutation(len(labels))
         weights = 1 / np.bincount(labels)[labels]

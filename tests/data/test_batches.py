@@ -214,3 +214,14 @@ def test_batches_stay_those_of_stored_studies():
         part.tobytes() for step in range(6) for part in source.load(step, slice(None))
     )
     assert zlib.crc32(content) == 2878574566  # As release 0.1.0 makes them.
+
+
+@pytest.mark.parametrize(("passes", "steps"), [(0.01, 1), (0.5, 2), (1, 4), (2.5, 10)])
+def test_an_epochs_length_changes_no_batch(passes, steps):
+    usual, other = (
+        batches(flat_images(range(30)), range(30), {"train.batch_size": 7} | more)
+        for more in ({}, {"train.passes_per_epoch": passes})
+    )
+    assert len(other) == steps
+    for step in range(12):
+        assert (other.load(step, slice(None))[1] == usual.load(step, slice(None))[1]).all()
