@@ -1,130 +1,132 @@
-"""Whole jobs beside plain loops: a study to its scored winner, and CIFAR-10 to a given accuracy."""
+"""The README's study, beside release 0.1.0's and a 3×3×3 grid of plain loops, and its start.
+
+Each side's figures are kept in --output, so the sides can run one at a time.
+"""
 
 import argparse
-import itertools
 import json
-import os
+import re
 import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-import torch
-import torch.nn.functional as F
-from torch import nn
+from benchmarks.measure import header, python, row
+from study.environment import environment
 
-from benchmarks import plain
-from benchmarks.autoattack import evaluate, reference_survivors
-from benchmarks.measure import Measured, header, overrides, python, row
-from study.data.batches import Batches
-from study.data.splits import Split
-from study.models.classifier import Classifier
-from study.models.folder import save_model
-from study.models.hardware import best_device, to_device, to_images
-from study.settings.reader import read_space
-from study.settings.schema import Settings
-from study.training.inputs import Inputs
-from study.training.optimizer import learning_rate_at, warmup
-
-DEVICE = best_device()
-ONE_EPOCH = {"model.depth": 4, "train.epochs": 1, "train.batch_size": 64, "data.augment": "none"}
-PLAIN_RECIPE = ONE_EPOCH | {"train.attack_steps": 10, "train.gamma": 0, "train.sigma": 0}
-OUR_RECIPE = ONE_EPOCH | {"train.attack_steps": 2}
+ROOT = Path(__file__).parents[1]
+STUDY = ("-m", "study.run", "--space", "trh_gamma")
+Figures = dict[str, float]
 
 
-def plain_training(inputs: Inputs, settings: Settings) -> Classifier:
-    """PGD-AT with the same starting weights, batches, objective and schedules as `study`'s."""
-    model, train = inputs.new_model(settings).to(DEVICE), settings.train
-    batches = Batches(inputs.data(settings), settings)
-    optimizer, steps = torch.optim.Adam(model.parameters()), train.epochs * len(batches)
-    attacked = nn.Sequential(model, nn.LogSoftmax(1))
-    for step in range(steps):
-        pixels, labels = batches.load(step, slice(None))
-        images, labels = to_images(pixels, DEVICE), to_device(labels, DEVICE)
-        radius = settings.train_epsilon * warmup(step, steps, train.epsilon_warmup)
-        points = plain.pgd(attacked.eval(), images, labels, radius, train.attack_steps)
-        tokens = model.train().net.forward_features((points - model.mean) / model.std)
-        features = model.net.forward_head(tokens, pre_logits=True)
-        value = F.cross_entropy(logits := model.head(features), labels)
-        if train.sigma:
-            trh = (features.square().sum(1) + 1) * (1 - logits.softmax(1).square().sum(1))
-            value = value + train.sigma**2 / 2 * trh.mean()
-        if train.gamma:
-            value = value + train.gamma * sum(w.square().sum() for w in model.parameters())
-        optimizer.param_groups[0]["lr"] = learning_rate_at(step, steps, train)
-        plain.descend(model, optimizer, value)
-    return model.eval()
+@contextmanager
+def using(code: Path) -> Iterator[Path]:
+    """Commands run this folder's code. Yields a folder for their output."""
+    with tempfile.TemporaryDirectory() as scratch:
+        variables = {"PYTHONPATH": str(code), "MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/ml.db"}
+        with chdir(code), environment(variables, keep_users=False):
+            python(*STUDY, "--gather")  # No side pays for the download.
+            yield Path(scratch, "study")
 
 
-def tensors(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
-    return to_images(split.pixels, DEVICE), to_device(split.labels, DEVICE)
+def whole_study(code: Path, *options: str) -> Figures:
+    with using(code) as folder:
+        early: Figures = {}
+        ended, started = threading.Event(), time.perf_counter()
+
+        def watch() -> None:
+            while not ended.wait(0.1) and not early:
+                if (folder / "report.html").exists():
+                    early["early seconds"] = time.perf_counter() - started
+                    early["early robust"] = _robust(folder)
+
+        threading.Thread(target=watch, daemon=True).start()
+        run = python(*STUDY, *options, "--output", folder, sample_seconds=5)
+        ended.set()
+        print(run.output)
+        figures = {"seconds": run.seconds, "robust": _robust(folder), "MiB": run.peak_mib}
+        return figures | early | _busy_share(folder / "study.log", run.output)
 
 
-def plain_grid() -> float:
-    """Each loop is validated once, with PGD-10. Returns the best one's AutoAttack accuracy."""
-    space = read_space("trh_gamma")
-    inputs, epsilon = Inputs.gather(space), space.base.evaluate.epsilon
-    data, best, winner = inputs.data(space.base), -1.0, None
-    images, labels = tensors(data.val)
-    for values in itertools.product(*(options.grid(3) for options in space.ranges.values())):
-        model = plain_training(inputs, space.at(dict(zip(space.ranges, values, strict=True))))
-        points = plain.pgd(nn.Sequential(model, nn.LogSoftmax(1)), images, labels, epsilon, 10)
-        if (score := (model(points).argmax(1) == labels).double().mean().item()) > best:
-            best, winner = score, model
-    return reference_survivors(winner, *tensors(data.test), epsilon, 0).double().mean().item()
+def _robust(folder: Path) -> float:
+    return json.loads((folder / "summary.json").read_bytes())["best"]["evaluation"]["robust"]
 
 
-def plain_cifar(cifar: str, output: Path) -> None:
-    space = read_space("cifar10_cpu", overrides(PLAIN_RECIPE)[1::2], cifar)
-    inputs = Inputs.gather(space)
-    save_model(plain_training(inputs, space.base), output, space.base, inputs.data(space.base))
+def _busy_share(log: Path, output: str) -> Figures:
+    """From when each worker was ready, up to now. Saving checkpoints counts as busy."""
+    text = log.read_text("utf-8") if log.exists() else ""
+    found = re.search(r"(?m)^(\S+ \S+) .* busy for ([\d.]+) s of ([\d.]+) s", text)
+    if not found or not (groups := re.search(r"Device +(\d+)", output)):
+        return {}
+    since = (datetime.now() - datetime.fromisoformat(found[1])).total_seconds()
+    return {"busy": float(found[2]) / (float(found[3]) + int(groups[1]) * since)}
 
 
-def show(title: str, attack: str, runs: dict[str, tuple[Measured, float]]) -> None:
-    header(title, "Seconds", "Against study", attack, "Peak MiB")
-    for side, (run, robust) in runs.items():
-        ratio = run.seconds / runs["study"][0].seconds
-        row(side, f"{run.seconds:.0f}", f"{ratio:.1f}", f"{robust:.1%}", f"{run.peak_mib:,.0f}")
+def grid(release: Path) -> Figures:
+    """That release has the loops, and the recipe that they follow."""
+    with using(release) as folder:
+        run = python("-m", "benchmarks.end_to_end", "study", "--plain", folder, sample_seconds=5)
+    return {"seconds": run.seconds, "robust": float(run.output.split()[-1]), "MiB": run.peak_mib}
 
 
-def compare_studies(scratch: Path) -> None:
-    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
-    command = ("-m", "study.run", "--space", "trh_gamma")
-    python(*command, "--gather")  # Neither side pays for the download.
-    ours = python(*command, "--output", scratch, sample_seconds=5)
-    result = json.loads((scratch / "summary.json").read_bytes())["best"]["evaluation"]
-    print(ours.output)
-    grid = python("-m", "benchmarks.end_to_end", "study", "--plain", scratch, sample_seconds=5)
-    runs = {"study": (ours, result["robust"]), "grid": (grid, float(grid.output.split()[-1]))}
-    show("A whole study", "AutoAttack", runs)
+def start(code: Path) -> Figures:
+    def latest(folder: Path) -> float:
+        return max((p.stat().st_mtime for p in folder.glob("checkpoints/*/*.pt")), default=0)
+
+    def is_saved(folder: Path, before: float) -> bool:
+        return latest(folder) > before
+
+    figures = {}
+    with using(code) as folder:
+        for name in ("seconds", "resumed seconds"):
+            until = partial(is_saved, folder, latest(folder))
+            run = python(*STUDY, "--output", folder, until=until)
+            figures |= {name: run.seconds, "MiB": run.peak_mib}
+    return figures
 
 
-def compare_on_cifar(cifar: str, scratch: Path) -> None:
-    ours = ("study.train", "--space", "cifar10_cpu", "--data", cifar, *overrides(OUR_RECIPE))
-    commands = {
-        "study": (*ours, "--output"),
-        "PGD-10": ("benchmarks.end_to_end", "cifar", "--cifar", cifar, "--plain"),
-    }
-    python("-m", "study.run", "--space", "cifar10_cpu", "--data", cifar, "--gather")
-    runs = {}
-    for side, command in commands.items():
-        run = python("-m", *command, scratch / side, sample_seconds=5)
-        runs[side] = run, evaluate(scratch / side, 1000, 0, "--preset", "apgd")[1]
-    show("CIFAR-10", "APGD-CE + APGD-T", runs)
+def show(found: dict[str, Figures]) -> None:
+    rows = [
+        ("The study, whole", "study", "", "release", ""),
+        ("The study, to its early result", "study", "early ", "grid", ""),
+        ("To the first checkpoint", "start", "", "release-start", ""),
+        ("The same, resumed", "start", "resumed ", "release-start", "resumed "),
+    ]
+    header("Work", "Side", "Seconds", "Against study", "Robust", "Peak MiB")
+    for title, ours, our_part, theirs, their_part in rows:
+        for side, part in ((ours, our_part), (theirs, their_part)):
+            if figures := found.get(side):
+                seconds, robust = figures[f"{part}seconds"], figures.get(f"{part}robust")
+                ratio = (
+                    f"{seconds / found[ours][f'{our_part}seconds']:.2f}" if ours in found else ""
+                )
+                share = "" if robust is None else f"{robust:.1%}"
+                row(title, side, f"{seconds:.1f}", ratio, share, f"{figures['MiB']:,.0f}")
+    if "study" in found:
+        print(f"\nAfter start-up, workers were busy for {found['study']['busy']:.0%} of the time.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["study", "cifar"])
-    parser.add_argument("--cifar", default="cifar10", help="CIFAR-10 as a folder of images")
-    parser.add_argument("--plain", type=Path, metavar="DIR", help="run only the plain side")
+    sides: dict[str, Callable[[], Figures]] = {
+        "study": lambda: whole_study(ROOT, *(f"--set={each}" for each in arguments.set)),
+        "start": lambda: start(ROOT),
+        "release": lambda: whole_study(arguments.release.resolve()),
+        "release-start": lambda: start(arguments.release.resolve()),
+        "grid": lambda: grid(arguments.release.resolve()),
+    }
+    parser.add_argument("--sides", nargs="*", choices=sides, default=list(sides))
+    parser.add_argument("--release", type=Path, help="a folder with the files of commit b91f096")
+    parser.add_argument("--set", action="append", default=[], help="for the side `study`")
+    parser.add_argument("--output", type=Path, default=Path("studies/benchmark-end-to-end"))
     arguments = parser.parse_args()
-    torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as scratch:
-        match arguments.job, arguments.plain:
-            case "study", None:
-                compare_studies(Path(scratch))
-            case "study", _:
-                print(plain_grid())
-            case "cifar", None:
-                compare_on_cifar(arguments.cifar, Path(scratch))
-            case "cifar", output:
-                plain_cifar(arguments.cifar, output)
+    if not arguments.release and set(arguments.sides) - {"study", "start"}:
+        parser.error("these sides need --release")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    for side in arguments.sides:
+        (arguments.output / f"{side}.json").write_text(json.dumps(sides[side]()))
+    show({path.stem: json.loads(path.read_bytes()) for path in arguments.output.glob("*.json")})

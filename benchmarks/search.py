@@ -1,82 +1,86 @@
-"""The default search on digits, beside random search and a 4×4×4 grid with no early stopping."""
+"""Searches of five settings over wide ranges, beside random search with no pruning.
+
+They are replayed: the study's own policy decides, one trial at a time, and each point that it
+proposes gets the curve of the nearest recorded point. Seeds vary the search, and not the training.
+"""
 
 import argparse
-import csv
-import json
-import multiprocessing
+import math
 import os
+import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import mean, stdev
+from typing import Any
 
-import torch
-
-from benchmarks.measure import header, overrides, python, row
-from study.models.hardware import best_device, keep_freed_memory
-from study.robust.threat import Ball
-from study.settings.reader import read_space
-from study.training.distributed import WorkerGroup
+from benchmarks.measure import header, row
+from benchmarks.recorded_trials import LONG, SHORT, Record, recorded, unit_cube, wide_space
+from study.cluster.failure import Failure
+from study.pipeline.final_plan import plan_finals
+from study.search.policy import Policy
+from study.store.opening import open_study
+from study.store.trials import contenders
+from study.training.epochs import Epoch
 from study.training.inputs import Inputs
-from study.training.validation import validate
-
-SEARCHES: dict[str, dict[str, object]] = {
-    "default": {},
-    "random": {"search.sampler": "random"},
-    "grid": {"search.sampler": "grid", "search.trials": 64, "search.prune": False},
-}
-# The winners are judged by retraining, so the studies' own scoring is cut to a token.
-BRIEF_ENDING = {"search.finalists": 1, "evaluate.preset": "apgd", "evaluate.limit": 10}
-BRIEF_ENDING["evaluate.ordinary"] = False
 
 
-def search(folder: Path, settings: dict[str, object]) -> tuple[dict[str, float], int]:
-    """The winner's settings, and the epochs spent on finding them."""
-    options = overrides(settings | BRIEF_ENDING)
-    python("-m", "study.run", "--space", "trh_gamma", *options, "--output", folder)
-    with (folder / "trials.csv").open() as file:
-        epochs = sum(int(trial["epochs"]) for trial in csv.DictReader(file))
-    return json.loads((folder / "summary.json").read_bytes())["best"]["params"], epochs
+def searches(trials: int) -> dict[str, dict[str, Any]]:
+    """`trials` is the random search's budget. The others that are named so get a third of it."""
+    random = {"search.sampler": "random", "search.prune": False}
+    third = trials * LONG // 3
+
+    def with_finals(count: int) -> dict[str, Any]:
+        finals = {"search.final_epochs": LONG, "search.finalists": count}
+        return finals | {"train.epochs": SHORT, "search.trials": (third - count * LONG) // SHORT}
+
+    return {
+        "Random, no pruning": random | {"search.trials": trials},
+        "Random, no pruning, a third": random | {"search.trials": third // LONG},
+        "TPE with pruning": {"search.trials": trials},
+        "Short trials and one final, a third": with_finals(1),
+        "Short trials and two finals, a third": with_finals(2),
+    }
 
 
-def retrain(params: dict[str, float], seed: int) -> float:
-    """Accuracy under the validation attack on the test split, which no search has seen."""
-    torch.set_num_threads(1)
-    keep_freed_memory()
-    space = read_space(
-        "trh_gamma", [f"seed={seed}", *(f"train.{k}={v}" for k, v in params.items())]
-    )
-    inputs, settings, group = Inputs.gather(space), space.single(), WorkerGroup(best_device())
-    trainer = inputs.new_trainer(settings, group)
-    model, data = trainer.model, trainer.data
-    while not trainer.finished:
-        trainer.advance()
-    model.load_state_dict(trainer.best_weights)
-    trainer.updater.view.refresh()
-    ball = Ball("linf", settings.evaluate.epsilon)
-    return 100 * validate(model, trainer.updater.view, data.test, ball, group)["val_robust_plain"]
+def replay(
+    data: str, inputs: Inputs, records: list[Record], settings: dict[str, Any]
+) -> tuple[float, int]:
+    """The test score of the winner on validation, and the epochs spent."""
+    space, scores = wide_space(data, settings), {}
+    places = [unit_cube(space, record["point"]) for record in records]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = open_study(Path(scratch), space, inputs)
+        plan = partial(plan_finals, folder, inputs, space.base.search.finalists)
+        policy, trials = Policy(folder, lambda trial: None, plan), folder.journal.trials
+        while spec := policy.next_trial():
+            number = int(spec.key)
+            distance = partial(math.dist, unit_cube(space, trials[number].point))
+            record = records[places.index(min(places, key=distance))]
+            if run := record["long" if spec.settings.train.epochs == LONG else "short"]:
+                history, scores[number] = [Epoch(**each) for each in run["history"]], run["test"]
+                any(policy.record(number, history[:n]) for n in range(1, len(history) + 1))
+            policy.end(number, None if run else Failure("diverged", "The recorded trial did."))
+    score = next((scores[trial.number] for trial in contenders(trials)), 0.0)
+    return 100 * score, sum(len(trial.history) for trial in trials)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="digits", help="or a folder of photographs")
+    parser.add_argument("--points", type=int, default=64, help="to record; raise it to add more")
+    parser.add_argument("--trials", type=int, default=16, help="of the random search")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--output", type=Path, default=Path("studies/benchmark-search"))
-    parser.add_argument("--searches", type=int, default=3)
     arguments = parser.parse_args()
-    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{arguments.output.resolve()}/mlflow.db"
-    scores: dict[str, list[float]] = {name: [] for name in SEARCHES}
-    header("Search", "Seed", "Epochs", "Winner (γ, ε, σ)", "Retrained on three fresh seeds")
-    with multiprocessing.get_context("spawn").Pool(min(9, torch.get_num_threads())) as pool:
-        for seed in range(arguments.searches):
-            found = {
-                name: search(arguments.output / f"{name}-{seed}", settings | {"seed": seed})
-                for name, settings in SEARCHES.items()
-            }
-            fresh = [100 + 3 * seed + offset for offset in range(3)]
-            pending = {
-                name: pool.starmap_async(retrain, [(params, value) for value in fresh], 1)
-                for name, (params, _) in found.items()
-            }
-            for name, (params, epochs) in found.items():
-                scores[name] += (results := pending[name].get())
-                winner = ", ".join(f"{value:.3g}" for value in params.values())
-                row(name, seed, epochs, winner, ", ".join(f"{value:.1f}" for value in results))
-    for name, values in scores.items():
-        print(f"{name}: mean {mean(values):.2f}, deviation {stdev(values):.2f}")
+    data, output = arguments.data, arguments.output / Path(arguments.data).name
+    records = recorded(data, arguments.points, output, arguments.processes)
+    inputs = Inputs.gather(wide_space(data))
+    header("Search", "Mean epochs", "Winner's robust test accuracy", "Its deviation", "By seed")
+    for name, settings in searches(arguments.trials).items():
+        runs = [
+            replay(data, inputs, records, settings | {"seed": s}) for s in range(arguments.seeds)
+        ]
+        scores, epochs = zip(*runs, strict=True)
+        each = ", ".join(f"{score:.1f}" for score in scores)
+        row(name, f"{mean(epochs):.0f}", f"{mean(scores):.1f}", f"{stdev(scores):.1f}", each)

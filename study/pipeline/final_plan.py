@@ -16,6 +16,8 @@ from study.training.trainer import gap_images
 OVERHEAD = 1.05
 # A step of the training attack, as a share of a plain step's time.
 ATTACK_STEP = 0.6
+# Attacks cost more on a final model than on a short trial's, since more images withstand them.
+MORE_ROBUST = 1.5
 SECONDS_TO_REPORT = 10
 
 
@@ -44,7 +46,7 @@ def _epochs_that_fit(
     seeds = len(space.arms) * len(space.base.seeds)
     ordinary = settings.evaluate.ordinary / (1 + ATTACK_STEP * settings.train.attack_steps)
     rounds = math.ceil(count * len(space.variants) / groups) + math.ceil(seeds / groups)
-    attacks = per_image * _validations(settings, data, len(space.variants), seeds)
+    attacks = MORE_ROBUST * per_image * _validations(settings, data, len(space.variants), seeds)
 
     epoch, seconds = OVERHEAD * epoch, seconds - SECONDS_TO_REPORT
     # The ordinary model trains on one group, while the others attack the winner.

@@ -10,7 +10,7 @@ from ray._private import auto_init_hook, services
 
 from study.cluster import connection
 from study.cluster.layout import Layout
-from study.cluster.supervisor import Supervisor, _without_unused_helpers
+from study.cluster.supervisor import Supervisor, _without_autoscaling, _without_unused_helpers
 
 
 def test_the_switches_work_although_ray_is_already_imported():
@@ -39,6 +39,16 @@ def test_the_unused_helpers_are_left_out_and_the_others_kept(tmp_path):
     left_out = every - helpers(_without_unused_helpers(trainer))
     assert left_out == {"PlacementGroupCleanerCallback", "DatasetsCallback"} < every
     assert "_create_default_callbacks()" in inspect.getsource(type(trainer).fit)
+
+
+@pytest.mark.usefixtures("no_auto_connect")
+def test_a_local_group_starts_without_asking_an_autoscaler(tmp_path):
+    trainer = Supervisor._trainer(Supervisor(Layout(1, 0, 1, 1), str(tmp_path), {}), "name")
+    assert "scaling_policy=" in inspect.getsource(type(trainer).fit)
+    trainer._initialize_and_run_controller = lambda scaling_policy: scaling_policy
+    policy = _without_autoscaling(trainer)._initialize_and_run_controller(scaling_policy=None)
+    policy.after_controller_start(None)  # With no Ray, a request would raise.
+    assert policy.make_decision_for_non_running_worker_group().num_workers == 1
 
 
 @pytest.fixture
