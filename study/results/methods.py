@@ -36,6 +36,7 @@ def methods_paragraph(
     sentences = [
         *_data(card, flat),
         f"The model was timm's {model_phrase(card)}.",
+        _head(flat),
         *_objective(flat),
         *_optimisation(flat),
         _kept_epoch(card, flat),
@@ -88,6 +89,13 @@ def _data(card: Card, flat: Flat) -> list[str]:
         f"A further {counts.get('extra', 0):,} images, used only in training, made up "
         f"{flat['data.extra_ratio']:.0%} of each batch." * ("extra" in counts),
     ]
+
+
+def _head(flat: Flat) -> str:
+    # One that came with a model folder is kept, and the card does not say what the weights were.
+    unless = ", unless it came trained" * bool(flat["model.weights"] and flat["model.keep_head"])
+    text = f"Its head started as a ridge regression on the starting network's features{unless}."
+    return text * flat["train.linear_probe"]
 
 
 def _objective(flat: Flat) -> list[str]:

@@ -16,15 +16,14 @@ from study.results.tables import (
     param_labels,
     params_of,
     ranking,
+    remark,
     shown_state,
     trials_legend,
-    why_pruned,
 )
 from study.results.wording import brief, listed
 from study.settings.space import Space, label
 from study.store.folder import StudyFolder
 from study.store.trials import Trial, front
-from study.training.epochs import robustness_collapse
 
 MOST_ROWS = 20
 
@@ -58,12 +57,8 @@ def show_trial(trial: Trial, space: Space) -> None:
     own = {"arm": trial.arm} | {label(key): value for key, value in trial.point.items()}
     params = listed(own if trial.arm else params_of(trial, space))
     say(f"Trial {trial.number:>3} {trial.state:<9} {result}  {params}")
-    if trial.repeats is not None:
-        say(f"          Final: trial {trial.repeats}'s settings, for {trial.final_epochs} epochs.")
-    if trial.state == "pruned":
-        say(f"          {why_pruned(trial)}")
-    if trial.state != "failed" and (collapse := robustness_collapse(trial.history)):
-        say(f"          {collapse} Its best, epoch {trial.best.epoch}, is kept.")
+    if trial.state != "failed" and (text := remark(trial)):
+        say(f"          {text}")
 
 
 def show_early_result(folder: StudyFolder, summary: dict[str, Any]) -> None:

@@ -68,21 +68,23 @@ def shown_state(trial: Trial) -> str:
     return "final" if trial.state == "complete" and trial.repeats is not None else trial.state
 
 
-def why_pruned(trial: Trial) -> str:
-    if not (why := getattr(trial, "pruning", None)):
+def _why_pruned(trial: Trial) -> str:
+    if not (why := trial.pruning):
         return f"Pruned after epoch {len(trial.history)}, being below the trials' median."
     return (
-        f"Pruned after epoch {why['epoch']}: its score of {why['score']:.1%} was below "
+        f"Pruned after epoch {why['epoch']}: its best score, {why['score']:.1%}, was below "
         f"{why['bar']:.1%}, {why['bar_is']}."
     )
 
 
 def remark(trial: Trial) -> str:
     """What a trial's figures do not say."""
+    collapse = robustness_collapse(trial.history)
     remarks = [
-        f"Final training of trial {trial.repeats}'s settings." * (trial.repeats is not None),
-        why_pruned(trial) if trial.state == "pruned" else None,
-        trial.error or robustness_collapse(trial.history),
+        f"Final training of trial {trial.repeats}'s settings, for {trial.final_epochs} epochs."
+        * (trial.repeats is not None),
+        _why_pruned(trial) if trial.state == "pruned" else None,
+        trial.error or (collapse and f"{collapse} Its best, epoch {trial.best.epoch}, is kept."),
     ]
     return " ".join(filter(None, remarks))
 

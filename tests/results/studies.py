@@ -27,6 +27,8 @@ def longer_study(parent, trials=12):
         history = curve([score - 0.15, score - 0.1, score - 0.05, score], chance.uniform(0.6, 0.8))
         journal.add_epochs(number, history[: 2 if number == 3 else 4])
         if number == 3:
+            why = {"epoch": 2, "score": 0.205, "bar": 0.44, "bar_is": "the median of 3 trials"}
+            journal.note_pruning(number, why)
             journal.end(number, "pruned")
         elif number == 4:
             journal.end(number, "failed", "[a](b) <b>NaN</b>")

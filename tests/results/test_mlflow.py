@@ -151,7 +151,7 @@ def test_the_ui_leads_to_the_winner_a_pruning_reason_and_the_download(tmp_path, 
             page.get_by_role("radiogroup").locator("label").nth(1).click()
             page.locator(".parcoords .dimension", has_text="log10_gamma").wait_for()
             page.get_by_role("link", name="trial 3 (pruned)").click()
-            page.get_by_text("Pruned after epoch 2").wait_for()
+            page.get_by_text("after epoch 2: its best score, 20.5%, was below 44.0%").wait_for()
     finally:
         kill_tree(server)
     shutil.unpack_archive(tmp_path / "winner.zip", tmp_path)

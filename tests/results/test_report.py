@@ -1,6 +1,7 @@
 """The report of studies with made-up learning curves."""
 
 import base64
+import html
 import io
 import json
 import math
@@ -13,10 +14,12 @@ import pytest
 from pypdf import PdfReader
 
 from study.errors import InputError
+from study.results.mlflow.trial import trial_params
 from study.results.report.analysis import importances
 from study.results.report.model_page import write_model_report
 from study.results.report.page import write_report
 from study.results.report.plots import robustness_curves
+from study.results.standings import show_trial
 from study.store.folder import read_study
 from study.store.opening import open_study
 from study.training.inputs import Inputs
@@ -129,6 +132,22 @@ def test_a_model_gets_the_same_report_with_its_curves(tmp_path):
     (folder / "model.json").write_text(json.dumps(read_json(folder / "model.json") | {"data": {}}))
     with pytest.raises(InputError, match="incomplete"):
         write_model_report(folder)
+
+
+def test_a_final_trial_and_a_pruned_one_explain_themselves(tmp_path, capsys):
+    study = made_up_study(tmp_path, 1)
+    journal, point = study.journal, study.journal.trials[0].point
+    journal.note_pruning(0, {"epoch": 2, "score": 0.2, "bar": 0.3, "bar_is": "the median"})
+    journal.end(0, "pruned")
+    journal.begin(point, study.space.ranges, 0, "", 4, repeats=0)
+    journal.add_epochs(1, curve([0.1, 0.2, 0.3, 0.4]))
+    journal.end(1, "complete")
+    for trial in journal.trials:
+        show_trial(trial, study.space)
+    for view in (capsys.readouterr().out, html.unescape(write_report(study).read_text("utf-8"))):
+        assert "20.0%, was below 30.0%, the median" in view
+        assert "Final training of trial 0's settings, for 4 epochs" in view
+    assert trial_params(journal.trials[1], study.space)["train.epochs"] == 4
 
 
 def test_each_models_curve_has_its_name():
