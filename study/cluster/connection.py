@@ -27,20 +27,24 @@ Node = dict[str, float]
 
 MOST_SECONDS_OF_SILENCE = 300  # An autoscaler reports every 5 s.
 _LOGGER = logging.getLogger(__name__)
-_own_ray = threading.Event()
+_for_one_pool = threading.Event()
 
 
 @contextmanager
-def connected() -> Iterator[None]:
+def connected(for_one_pool: bool = False) -> Iterator[None]:
+    """`for_one_pool` says that a Ray which starts here ends with the pool that follows."""
     with ExitStack() as stack:
         _log_rays_messages(stack)
         if not ray.is_initialized():
             _connect(cluster.address(), stack)
+            if for_one_pool:
+                stack.callback(_for_one_pool.clear)
+                _for_one_pool.set()
         yield
 
 
 def is_callers_ray() -> bool:
-    return ray.is_initialized() and not _own_ray.is_set()
+    return ray.is_initialized() and not _for_one_pool.is_set()
 
 
 def _connect(address: str | None, stack: ExitStack) -> None:
@@ -51,8 +55,6 @@ def _connect(address: str | None, stack: ExitStack) -> None:
     others = set(psutil.Process().children(recursive=True))
     reaper = stack.enter_context(ExitStack())
     stack.callback(ray.shutdown)
-    stack.callback(_own_ray.clear)
-    _own_ray.set()
     try:
         with _native_output_dropped():
             ray.init(

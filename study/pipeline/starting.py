@@ -23,6 +23,6 @@ def ray_started_early(folder: Path) -> Iterator[None]:
                 from study.cluster.connection import connected
 
                 imported = thread.submit(importlib.import_module, "study.training.inputs")
-                stack.enter_context(connected())
+                stack.enter_context(connected(for_one_pool=True))
                 imported.result()
         yield

@@ -8,7 +8,6 @@ import pytest
 import ray
 import torch
 
-from study.cluster import connection
 from study.cluster.pool import open_pool
 from study.errors import InputError, StudyError
 from study.pipeline.worker_setup import WorkerSetup
@@ -25,8 +24,9 @@ pytestmark = [
 
 @pytest.fixture(scope="module", autouse=True)
 def shared_ray():
-    with connection.connected():
-        connection._own_ray.clear()  # As in a caller's Ray, which outlives each pool.
+    from study.cluster.connection import connected
+
+    with connected():
         yield
         cores = ray.cluster_resources()["CPU"]
         wait_until(lambda: ray.available_resources().get("CPU") == cores, 30)
