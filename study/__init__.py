@@ -14,10 +14,12 @@ _HOMES = {
     "evaluate_model": "study.evaluation.tensors",
     "run_study": "study.api",
     "load_trials": "study.api",
+    "train_model": "study.api",
+    "compare_models": "study.api",
     "classify": "study.models.inference",
     "export_onnx": "study.models.onnx_export",
 }
-__all__ = ["classify", "evaluate_model", "export_onnx", "load_model", "load_trials", "run_study"]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

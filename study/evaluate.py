@@ -2,20 +2,14 @@
 
 import argparse
 from collections.abc import Sequence
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
 
 from study.command import finish, output_folder
 from study.errors import InputError
 from study.imports import heavy_imports
-from study.settings.reader import check_source
-from study.settings.schema import DECLARED
-from study.settings.sections.data import DataSettings
-from study.settings.sections.evaluate import EvaluateSettings, Norm, Preset
-from study.settings.validation import check_known, validate_as, validate_section
-from study.settings.values import AnyCase, Count, Number, Positive, Seed, absolute, check_radius
+from study.pipeline.scoring_options import ScoringOptions, add_scoring_options, checked
+from study.settings.values import Count, Number, Positive
 
 _ORDER = "Pass --classes FILE, with the class of each logit on a line."
 _OTHER_DATA = "Check too that these images are of the kind that the model was trained on."
@@ -34,15 +28,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", nargs="?", help="a model folder, or a timm name with --weights")
-    add("--data", metavar="SOURCE", help="a folder, CSV file or name (default: the model folder's)")
-    add("--data-root", metavar="DIR", help="a folder that has the named data set's files")
-    add(
-        "--set",
-        action="append",
-        default=[],
-        metavar="data.KEY=VALUE",
-        help="a setting of how the data is read, such as a label file's columns",
-    )
+    add_scoring_options(parser)
     add(
         "--classes",
         metavar="FILE",
@@ -50,21 +36,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="the class of each logit, one on a line, or JSON that numbers them (default: the "
         "model folder's, or the data's classes in sorted order)",
     )
-    add(
-        "--epsilon",
-        metavar="E",
-        nargs="+",
-        action="extend",
-        help="the radius, such as 8/255 (default: the model folder's). Several give a curve, and "
-        "the headline is the model folder's radius if it is among them, or else the largest",
-    )
-    add("--norm", help="linf or l2 (default: the model folder's, or linf)")
-    add("--preset", default="standard", help="standard (default), or the cheaper fast or apgd")
-    add("--limit", metavar="N", help="a seeded sample that keeps the classes' proportions")
-    add("--seed", help="seeds the sample and the attacks (default: the model folder's, or 0)")
     add("--output", metavar="DIR", help="default: the model folder, or ./evaluation")
-    add("--batch-size", metavar="N", help="images that a worker attacks at once")
-    add("--workers", metavar="N", help="default: one for each core or GPU")
     add = parser.add_argument_group("someone else's timm classifier").add_argument
     add("--weights", metavar="FILE", help="safetensors, or a PyTorch file of plain tensors")
     add(
@@ -81,61 +53,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         if len(arguments.epsilon or ()) < 2:
             parser.error("the following arguments are required: MODEL")
         arguments.model = arguments.epsilon.pop()  # As in `--epsilon 0.1 MODEL`.
-    kinds = {
-        "epsilon": list[Positive],
-        "mean": list[Number],
-        "std": list[Positive],
-        "seed": Seed,
-        "norm": Annotated[Norm, AnyCase],
-        "preset": Annotated[Preset, AnyCase],
-    } | dict.fromkeys(("limit", "batch_size", "workers", "image_size"), Count)
-    for name, kind in kinds.items():
-        if (value := getattr(arguments, name)) is not None:
-            setattr(arguments, name, validate_as(kind, f"--{name.replace('_', '-')}", value))
+    checked(arguments, {"mean": list[Number], "std": list[Positive], "image_size": Count})
     return arguments
-
-
-def _data_settings(arguments: argparse.Namespace, recorded: dict[str, Any]) -> DataSettings:
-    """The arguments, with what the model folder records in the place of those left out."""
-    given = {"source": arguments.data, "root": arguments.data_root, "resize": arguments.resize}
-    for override in arguments.set:
-        key, _, value = override.partition("=")
-        if not (key.startswith("data.") and value):
-            raise InputError(f"--set {key}: expected data.KEY=VALUE. Other settings have options.")
-        check_known(key)
-        given[key.removeprefix("data.")] = value
-    if arguments.data and recorded.get("source") not in (arguments.data, absolute(arguments.data)):
-        # An earlier release's way of reading files is kept only for the model's own data.
-        older = {key.removeprefix("data."): each.older for key, each in DECLARED.items()}
-        recorded = {key: value for key, value in recorded.items() if value != older.get(key, ...)}
-    values = recorded | {k: None if v == "null" else v for k, v in given.items() if v}
-    if "source" not in values:
-        raise InputError("--data is needed for a model that has no folder, such as --data digits.")
-    settings = validate_section(DataSettings, values)
-    check_source(settings)
-    return settings
-
-
-def _threat(arguments: argparse.Namespace, recorded: dict[str, Any]) -> EvaluateSettings:
-    norm = arguments.norm or recorded.get("norm", "linf")
-    own_radius = recorded.get("epsilon") if norm == recorded.get("norm") else None
-    radii = arguments.epsilon or [own_radius]
-    if radii == [None]:
-        raise InputError(f"--epsilon is needed: the model records no radius for the {norm} norm.")
-    check_radius("--epsilon", max(radii), norm)
-    values = {
-        "norm": norm,
-        "epsilon": own_radius if own_radius in radii else max(radii),
-        "curve": arguments.epsilon or [],
-        "preset": arguments.preset,
-        "limit": arguments.limit,
-        "batch_size": arguments.batch_size,
-    }
-    return validate_section(EvaluateSettings, values)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parse(argv)
+    options = ScoringOptions.of(arguments)
     folder = None if arguments.weights else Path(arguments.model)
     if folder and not folder.is_dir():
         raise InputError(
@@ -145,17 +69,18 @@ def main(argv: Sequence[str] | None = None) -> None:
         if folder and getattr(arguments, name):
             option = f"--{name.replace('_', '-')}"
             raise InputError(f"{option} goes with --weights. A model folder has its own.")
-    _evaluate(arguments, folder, output_folder(arguments.output or folder or "evaluation"))
+    output = output_folder(arguments.output or folder or "evaluation")
+    _evaluate(arguments, options, folder, output)
 
 
-def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) -> None:
+def _evaluate(
+    arguments: argparse.Namespace, options: ScoringOptions, folder: Path | None, output: Path
+) -> None:
     # These bring in torch, which --help and bad arguments need not wait for.
     with heavy_imports():
-        from study.cluster import address
         from study.data.dataset import Dataset
         from study.evaluation.accuracy_check import Advice, check_accuracy
         from study.evaluation.schedule import Evaluation
-        from study.evaluation.workers import local_workers
         from study.models import hardware
         from study.models.folder import folder_of, read_card
         from study.models.foreign import Description
@@ -163,6 +88,7 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
         from study.models.subject import open_subject
         from study.results.console import say
         from study.results.evaluation_files import score, show_evaluation, write_evaluation
+        from study.results.model_card import describe_model, write_model_card
         from study.results.plan import describe_architecture
 
     check_evaluation_output(output)
@@ -171,9 +97,9 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     home = folder or folder_of(arguments.weights)
     card = read_card(home) if home else {"settings": {"data": {}}}
     recorded = card["settings"] if folder else {}
-    data = _data_settings(arguments, card["settings"]["data"])
-    settings = _threat(arguments, recorded.get("evaluate", {}))
-    seed = recorded.get("seed", 0) if arguments.seed is None else arguments.seed
+    data = options.data_settings(card["settings"]["data"], arguments.resize)
+    settings = options.threat(recorded.get("evaluate", {}))
+    seed = recorded.get("seed", 0) if options.seed is None else options.seed
     given = Description(
         "" if folder else arguments.model,
         *attrgetter("weights", "weights_key", "classes", "image_size", "mean", "std")(arguments),
@@ -189,20 +115,23 @@ def _evaluate(arguments: argparse.Namespace, folder: Path | None, output: Path) 
     if not subject.is_as_trained:
         advice = Advice(_ORDER, _OTHER_DATA if folder else _OTHER_PREPROCESSING)
         check_accuracy(model, subject.split, model.classes, advice)
-    workers = partial(local_workers, count=arguments.workers)
-    if address():
-        from study.pipeline.attack_workers import cluster_workers
-
-        workers = partial(cluster_workers, count=arguments.workers, say=say)
     validation = card.get("validation") if subject.is_as_trained else None
     result = score(
-        evaluation, workers, model.classes, arguments.model, card.get("data"), validation
+        evaluation,
+        options.attackers(),
+        model.classes,
+        arguments.model,
+        card.get("data"),
+        validation,
     )
     if card.get("unfinished"):
         result["warnings"].append("Its training is unfinished: this is the best epoch so far.")
     write_evaluation(output, evaluation, result, model.classes)
     show_evaluation(result)
     say(f"Written to {output / 'evaluation.json'}")
+    if folder and output == folder.resolve() and subject.is_as_trained:
+        # A study's winner is in the study's report, and needs none of its own.
+        (describe_model if (folder / "report.html").exists() else write_model_card)(folder, result)
 
 
 if __name__ == "__main__":

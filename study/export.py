@@ -12,7 +12,9 @@ def main() -> None:
         prog="python -m study.export",
         description="Export a model folder to ONNX, and check it against the model itself.",
     )
-    parser.add_argument("model", metavar="MODEL_DIR", type=Path)
+    parser.add_argument(
+        "model", metavar="MODEL_DIR", help="a model folder, or a study for its winner"
+    )
     parser.add_argument("--output", metavar="FILE", type=Path, default=Path("model.onnx"))
     arguments = parser.parse_args()
     if arguments.output.is_dir():

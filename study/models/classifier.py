@@ -1,6 +1,6 @@
 """The model that users get: images in [0, 1] in, logits out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -53,6 +53,15 @@ class Classifier(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
         self.register_buffer("resizing", _resizing(architecture), persistent=False)
+
+    def taking(self, size: int) -> "Classifier":
+        """The same network for images of this side, which it resizes inside."""
+        inner = self.architecture.network_size
+        other = replace(
+            self.architecture, image_size=size, resized_to=None if inner == size else inner
+        )
+        mean, std = (values.flatten().tolist() for values in (self.mean, self.std))
+        return Classifier(self.net, other, self.classes, mean, std).train(self.training)
 
     def preprocess(self, images: Tensor) -> Tensor:
         """The network's input."""

@@ -1,6 +1,7 @@
 """A model on disk: `model.safetensors` with timm's names, and `model.json`."""
 
 import hashlib
+import shlex
 import shutil
 from contextlib import suppress
 from dataclasses import asdict
@@ -26,11 +27,13 @@ from study.models.outputs import (
     EVALUATION_FILES,
     INCOMING,
     MODEL_FILES,
+    README,
     SEEN,
     WEIGHTS,
     check_model_output,
     is_ours,
 )
+from study.models.preprocessing import preprocessing
 from study.models.weights import read_file
 from study.settings.schema import Settings, nest
 from study.settings.sections.data import DataSettings
@@ -61,7 +64,7 @@ def save_model(
     write_bytes(incoming / WEIGHTS, content)
     Seen.of(data).write(incoming / SEEN)
     if not (folder / WEIGHTS).exists() or (folder / WEIGHTS).read_bytes() != content:
-        for path in filter(is_ours, (folder / name for name in EVALUATION_FILES)):
+        for path in filter(is_ours, (folder / name for name in (*EVALUATION_FILES, README))):
             path.unlink()  # It describes the weights that are being replaced.
     # So that these settings, trained again on their own, face the same threat.
     pinned = {"model.input_size": model.image_size} if model.architecture.resized_to else {}
@@ -69,10 +72,11 @@ def save_model(
         "format": FORMAT,
         "architecture": asdict(model.architecture),
         "preprocessing": {
-            "resize": settings.data.resize,
-            "bit_depth": data.bit_depth,
+            **preprocessing(model.image_size, settings.data.resize, data.bit_depth),
             "mean": model.mean.flatten().tolist(),
             "std": model.std.flatten().tolist(),
+            "mean_and_std": "Built into load_model's module and the ONNX file, so do not apply "
+            f"them. Only a bare timm network that loads {WEIGHTS} needs them.",
         },
         "classes": model.classes,
         "settings": nest(settings.flat() | pinned),
@@ -120,6 +124,19 @@ def read_card(folder: Path) -> dict[str, Any]:
         }
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / CARD} is incomplete ({cause(error)}).") from None
+
+
+def model_folder(path: str | Path) -> Path:
+    """The folder itself, or a study's winner."""
+    folder = Path(path)
+    if model_file(folder, CARD).exists() or not (folder / "study.json").exists():
+        return folder
+    if not model_file(folder / "best", CARD).exists():
+        raise InputError(
+            f"{folder} has no winner yet. Finish the study with: python -m study.run --output "
+            f"{shlex.quote(str(folder))}"
+        )
+    return folder / "best"
 
 
 def folder_of(weights: str | Path) -> Path | None:

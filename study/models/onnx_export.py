@@ -11,7 +11,8 @@ import torch
 
 from study.errors import InputError, StudyError, cause
 from study.files import check_writable, refuse_to_replace, write_bytes
-from study.models.folder import load_model, read_card
+from study.models.folder import load_model, model_folder, read_card
+from study.models.preprocessing import preprocessing
 
 TOLERANCE = 1e-3
 
@@ -26,7 +27,7 @@ def export_onnx(model_dir: str | Path, path: str | Path) -> float:
         raise InputError("ONNX export needs: pip install onnx onnxruntime onnxscript")
     import onnxruntime
 
-    path = Path(path)
+    path, model_dir = Path(path), model_folder(model_dir)
     check_writable(path.parent)
     refuse_to_replace([path] if path.exists() and not _is_our_export(path) else [])
     model = load_model(model_dir)
@@ -46,11 +47,14 @@ def export_onnx(model_dir: str | Path, path: str | Path) -> float:
     except torch.onnx.OnnxExporterError as error:
         raise StudyError(f"torch cannot export {model_dir} ({cause(error)}).") from None
     assert program
-    reading = read_card(Path(model_dir))["preprocessing"]
+    reading = read_card(model_dir)["preprocessing"]
     program.model.metadata_props.update(
         classes=json.dumps(model.classes),
         resize=reading["resize"],
         bit_depth=str(reading["bit_depth"]),
+        preprocessing=json.dumps(
+            preprocessing(model.image_size, reading["resize"], reading["bit_depth"])
+        ),
     )
     content = program.model_proto.SerializeToString()
 

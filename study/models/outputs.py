@@ -13,6 +13,8 @@ from study.files import refuse_to_replace
 
 MODEL_FILES = WEIGHTS, SEEN, CARD = "model.safetensors", "seen.npy", "model.json"
 EVALUATION_FILES = RESULT, IMAGE_TABLE, EXAMPLES = "evaluation.json", "images.csv", "examples.png"
+README = "README.md"
+"""The model card, for people. It is left out where the user has a file of that name."""
 INCOMING = ".incoming-model"
 """A subfolder with the files of a finished save that have yet to be moved into place."""
 
@@ -34,6 +36,20 @@ def is_ours(path: Path) -> bool:
         return path.is_file() and _RECOGNISERS[path.name](path)
     except (OSError, ValueError, EOFError, RecursionError, Image.DecompressionBombError):
         return False
+
+
+def signed(content: bytes, comment: bytes = b"<!-- %s -->") -> bytes:
+    """Text with a last line by which `is_signed` knows that it is study's, and not edited."""
+    digest = hashlib.sha256(content).hexdigest()[:16].encode()
+    return content + comment % (b"Written by study: " + digest) + b"\n"
+
+
+def is_signed(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    *lines, last = path.read_bytes().splitlines(keepends=True) or [b""]
+    content = b"".join(lines)
+    return signed(content, b"%s")[len(content) :].strip() in last
 
 
 def _foreign(folder: Path, names: tuple[str, ...]) -> list[Path]:
@@ -90,6 +106,7 @@ def _is_examples(path: Path) -> bool:
 
 _RECOGNISERS: dict[str, Callable[[Path], bool]] = {
     CARD: _is_card,
+    README: is_signed,
     SEEN: _is_seen,
     WEIGHTS: _is_weights,
     RESULT: lambda path: _has_keys(path, "clean", "robust", "weights_sha256", "data_sha256"),

@@ -26,9 +26,17 @@ class Subject:
 
 
 def open_subject(
-    folder: Path | None, given: Description, dataset: Dataset, limit: int | None, seed: int
+    folder: Path | None,
+    given: Description,
+    dataset: Dataset,
+    limit: int | None,
+    seed: int,
+    input_size: int | None = None,
 ) -> Subject:
-    """`folder` is the model folder that holds the weights, if one does."""
+    """`folder` is the model folder that holds the weights, if one does.
+
+    With `input_size`, its model takes images of that side, and resizes them inside.
+    """
     if not folder:
         model, notes = foreign_model(given, dataset)
         split, lines = images_to_score(
@@ -43,6 +51,8 @@ def open_subject(
         model = foreign_model(given, dataset)[0]
     else:
         _override(model, given, dataset)
+    if input_size:
+        model = model.taking(input_size)
     carved, reading = card.get("carved_test_split"), card["preprocessing"]
     split, lines = images_to_score(
         dataset,

@@ -2,23 +2,25 @@
 
 import hashlib
 import json
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from study.errors import InputError
-from study.files import PARTIAL, write_bytes
+from study.files import PARTIAL
 from study.models import hardware
 from study.models.folder import model_file, read_card, save_model
-from study.models.outputs import CARD, check_model_output
+from study.models.outputs import CARD, README, check_model_output
 from study.results.console import progress_bar, say
+from study.results.model_card import describe_model
 from study.results.plan import show_plan
 from study.results.wording import beside_constant
 from study.settings.space import Space
 from study.settings.stored import training_settings
 from study.store.lock import exclusive
 from study.store.manifest import MANIFEST
-from study.training.checkpoint import decode, encode
+from study.training.checkpoint import load_checkpoint, save_checkpoint
 from study.training.distributed import WorkerGroup
 from study.training.epochs import Epoch, robustness_collapse
 from study.training.identity import content_hashes
@@ -31,6 +33,8 @@ def train_one(space: Space, output: Path) -> None:
     check_model_output(output)
     if output.name in ("best", "ordinary") and (output.parent / MANIFEST).exists():
         raise InputError(f"--output: {output} is a study's own model. Choose another folder.")
+    if (output / MANIFEST).exists():
+        raise InputError(f"--output: {output} is a study's folder. Choose another.")
     if (start := settings.model.weights) and output in (Path(start), Path(start).parent):
         _check_start_is_kept(Path(start), output)
     hardware.keep_freed_memory()
@@ -43,20 +47,26 @@ def train_one(space: Space, output: Path) -> None:
     key = hashlib.sha256(identity.encode()).hexdigest()[:16]
     checkpoint = output / f"checkpoint-{key}.pt"
     with exclusive(output / "driver.lock", say):
-        if _finished_card(output).get("training") == key:
+        if is_kept := _finished_card(output).get("training") == key:
             say(f"{output} already holds this training, finished.")
         else:
             _train(inputs.new_trainer(settings, WorkerGroup(device)), checkpoint, key)
         for spent in (checkpoint, *output.glob(f"{checkpoint.name}.*{PARTIAL}")):
             spent.unlink(missing_ok=True)
-    best = Epoch(**read_card(output)["validation"])
-    classes = len(set(inputs.data(settings).val.labels.tolist()))
-    say(f"Saved epoch {best.epoch} to {output}. On validation, as the mean of the classes:")
-    say(beside_constant(best.val_clean, best.val_robust, 1 / classes))
+        if not (is_kept and (output / README).exists()):  # Or it would lose its test scores.
+            describe_model(output)
+    card, data = read_card(output), inputs.data(settings)
+    best = Epoch(**(card.get("validation") or card["history"][-1]))
+    if data.trains_on_val:
+        say(f"Saved the last epoch to {output}. It has no validation score.")
+    else:
+        say(f"Saved epoch {best.epoch} to {output}. On validation, as the mean of the classes:")
+        classes = len(set(data.val.labels.tolist()))
+        say(beside_constant(best.val_clean, best.val_robust, 1 / classes))
     if best.collapsed:
         say("The model has collapsed: it predicts one class, so its robustness means nothing.")
     else:
-        say(f"Score it with: python -m study.evaluate {output}")
+        say(f"Score it with: python -m study.evaluate {shlex.quote(str(output))}")
 
 
 def _check_start_is_kept(start: Path, output: Path) -> None:
@@ -72,7 +82,7 @@ def _finished_card(folder: Path) -> dict[str, Any]:
 def _train(trainer: Trainer, checkpoint: Path, key: str) -> None:
     settings, output = trainer.settings, checkpoint.parent
     if checkpoint.exists():
-        trainer.resume(decode(checkpoint.read_bytes(), settings, str(checkpoint)))
+        trainer.resume(load_checkpoint(checkpoint, settings))
         say(f"Resumed     at step {trainer.step:,} of {trainer.steps:,}")
     if others := [
         path.name for path in output.glob(f"checkpoint-{'?' * 16}.pt") if path != checkpoint
@@ -82,7 +92,9 @@ def _train(trainer: Trainer, checkpoint: Path, key: str) -> None:
         say(f"Kept        the model in {output}, until this one is finished")
 
     def save(**notes: Any) -> None:
-        notes["validation"] = asdict(trainer.best)
+        notes["history"] = [asdict(epoch) for epoch in trainer.history]
+        if not trainer.data.trains_on_val:
+            notes["validation"] = asdict(trainer.best)
         save_model(trainer.best_model(), output, settings, trainer.data, **notes)
 
     with progress_bar("Training") as update:
@@ -93,14 +105,14 @@ def _train(trainer: Trainer, checkpoint: Path, key: str) -> None:
                 settings.search.checkpoint_seconds,
                 lambda step, note=note: update(step / trainer.steps, note),  # type: ignore[misc]
             )
-            write_bytes(checkpoint, encode(trainer.state_dict(), settings))
+            trainer.save(lambda state: save_checkpoint(checkpoint, state, settings))
             if len(trainer.history) > done:
                 if trainer.best is trainer.history[-1] and not has_finished_model:
                     save(unfinished=True)  # So that it can be tried while training goes on.
                 _show_epoch(trainer)
     for layer, (trace, error) in trainer.history[-1].layer_trh.items():
         say(f"TrH of {layer:<14}{trace:12,.1f} ± {error:,.1f}")
-    save(history=[asdict(epoch) for epoch in trainer.history], training=key)
+    save(training=key)
 
 
 def _show_epoch(trainer: Trainer) -> None:
@@ -109,8 +121,10 @@ def _show_epoch(trainer: Trainer) -> None:
         f"Epoch {epoch.epoch:>3}  loss {epoch.robust_loss:.3f} + weight norm "
         f"{epoch.weight_term:.3f} + TrH {epoch.trh_term:.3f}  "
         f"clean {epoch.val_clean:6.1%}  robust {epoch.val_robust:6.1%}  "
+        f"{'(on training images)  ' * trainer.data.trains_on_val}"
         f"{epoch.images_per_second:,.0f} images/s"
         + ("" if gap is None else f"  robust on training images {epoch.train_robust:.1%}")
     )
     if collapse := robustness_collapse(trainer.history[-2:]):
-        say(f"{collapse} The best so far, epoch {trainer.best.epoch}, is kept.")
+        kept = f" The best so far, epoch {trainer.best.epoch}, is kept."
+        say(collapse + kept * (not trainer.data.trains_on_val))

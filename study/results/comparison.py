@@ -1,10 +1,10 @@
 """The arms side by side, as CSV, Markdown and LaTeX."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from study.files import write_bytes
+from study.results.markup import as_latex, as_markdown
 from study.results.spreadsheet import write_csv
 from study.results.wording import attacks_of, extra_data_note, threat_of
 from study.robust.scores import NO_BETTER, constant_warning
@@ -13,21 +13,6 @@ Comparison = dict[str, Any]
 """As in summary.json."""
 
 _INTERVALS = ("clean", "robust", "clean_difference", "robust_difference")
-_LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After a row's \\, these would be read as its options.
-    "[": "{[}",
-    "*": "{*}",
-    "−": "$-$",
-    "ε": r"$\varepsilon$",
-    "×": r"$\times$",
-    "∞": r"$_\infty$",
-}
 
 
 def verdict(difference: dict[str, float] | None) -> str:
@@ -40,12 +25,13 @@ def verdict(difference: dict[str, float] | None) -> str:
 
 def _verdict(row: dict[str, Any], comparison: Comparison) -> str:
     """An arm that does not beat the constant answer is never called better."""
-    if _constant_warning(row, comparison):
+    if no_better(row, comparison):
         return "no better than constant"
     return verdict(row.get("robust_difference"))
 
 
-def _constant_warning(row: dict[str, Any], comparison: Comparison) -> str | None:
+def no_better(row: dict[str, Any], comparison: Comparison) -> str | None:
+    """A sentence, if the row does not beat the constant answer."""
     if "robust" not in row or comparison.get("constant") is None:
         return None
     means = {key: row[key]["mean"] for key in ("clean", "robust")}
@@ -53,6 +39,23 @@ def _constant_warning(row: dict[str, Any], comparison: Comparison) -> str | None
     return constant_warning(
         means | {"constant": comparison["constant"], "robust_interval": interval}
     )
+
+
+def score_cells(row: dict[str, Any], comparison: Comparison) -> list[str]:
+    """Clean and robust accuracy, the difference from the base, and the verdict."""
+    difference = row.get("robust_difference")
+    against = _percent(difference, "+") if difference else ""
+    return [_percent(row["clean"]), _percent(row["robust"]), against, _verdict(row, comparison)]
+
+
+def flat_scores(row: dict[str, Any], comparison: Comparison) -> dict[str, Any]:
+    """The same as columns of a CSV file."""
+    flat = {}
+    for name in _INTERVALS:
+        interval = row.get(name, {})
+        flat[name] = interval.get("mean")
+        flat |= {f"{name}_{end}": interval.get(end) for end in ("low", "high")}
+    return flat | {"verdict": _verdict(row, comparison)}
 
 
 def cells(comparison: Comparison) -> list[list[str]]:
@@ -64,14 +67,10 @@ def cells(comparison: Comparison) -> list[list[str]]:
         if "robust" not in row:
             table.append([row["arm"], "no result", *[""] * 6])
             continue
-        difference = row.get("robust_difference")
         table.append(
             [
                 row["arm"],
-                _percent(row["clean"]),
-                _percent(row["robust"]),
-                _percent(difference, "+") if difference else "",
-                _verdict(row, comparison),
+                *score_cells(row, comparison),
                 f"{100 * row['generalisation_gap']:.1f}".replace("-", "−"),
                 f"{row['seconds']:,.1f}",
                 f"{row['peak_mib']:,.0f}" if row["peak_mib"] else "",
@@ -109,38 +108,15 @@ def _warnings(row: dict[str, Any], comparison: Comparison) -> list[str]:
     gap = f"{lost} of its seeds failed or collapsed and are left out, so it is not compared."
     # The arm's mean is set beside the constant answer, in the place of each seed.
     of_seeds = [text for text in row.get("warnings", []) if not text.startswith(NO_BETTER)]
-    return list(filter(None, [_constant_warning(row, comparison), gap * bool(lost), *of_seeds]))
+    return list(filter(None, [no_better(row, comparison), gap * bool(lost), *of_seeds]))
 
 
 def markdown(comparison: Comparison) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
-
-    table = [[escape(cell) for cell in row] for row in cells(comparison)]
-    widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * width for width in widths])
-    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in table]
-    return "\n".join([*lines, "", escape(caption(comparison)), ""])
+    return as_markdown(cells(comparison), caption(comparison))
 
 
 def latex(comparison: Comparison) -> str:
-    def escape(text: str) -> str:
-        return " ".join(text.split()).translate(str.maketrans(_LATEX))
-
-    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in cells(comparison))
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs}.",
-            r"\begin{table*}",
-            r"\centering\small",
-            rf"\caption{{{escape(caption(comparison))}}}",
-            r"\begin{tabular}{lrrrlrrr}",
-            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
-            r"\end{table*}",
-            "",
-        ]
-    )
+    return as_latex(cells(comparison), caption(comparison))
 
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
@@ -153,11 +129,7 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
 def _flat(row: dict[str, Any], comparison: Comparison) -> dict[str, Any]:
     flat = {"arm": row["arm"], "trial": row.get("trial"), **row.get("params", {})}
     flat["seeds"] = len(row["seeds"])
-    for name in _INTERVALS:
-        interval = row.get(name, {})
-        flat[name] = interval.get("mean")
-        flat |= {f"{name}_{end}": interval.get(end) for end in ("low", "high")}
-    flat["verdict"] = _verdict(row, comparison)
+    flat |= flat_scores(row, comparison)
     flat |= {key: row.get(key) for key in ("generalisation_gap", "seconds", "peak_mib")}
     flat |= {key: comparison[key] for key in ("method", "extra_training_images")}
     flat["warnings"] = " ".join(_warnings(row, comparison))

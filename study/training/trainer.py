@@ -78,6 +78,8 @@ class Trainer:
 
     @property
     def best(self) -> Epoch:
+        if self.data.trains_on_val:  # No held-out images are left to choose an epoch by.
+            return self.history[-1]
         return best_epoch(self.history, self.settings.search.min_clean)
 
     def best_model(self) -> Classifier:
