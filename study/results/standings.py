@@ -37,8 +37,8 @@ def show_search_plan(folder: StudyFolder, grid_size: int) -> None:
     keys = ", ".join(map(label, folder.space.varied)) or "nothing (one fixed setting)"
     hours = f" or {search.hours:g} hours" if search.hours else ""
     say(f"Search      {keys}; {sampler}; up to {search.trials} trials{each}{hours}")
-    if length := search.final_epochs:
-        length = "for the time that is left" if length == "auto" else f"for {length} epochs"
+    if epochs := search.final_epochs:
+        length = "for the time that is left" if epochs == "auto" else f"for {epochs} epochs"
         say(f"            The best settings are then trained again {length}, as final trials.")
     if arms:
         seeds = ", ".join(map(str, folder.space.base.seeds))
