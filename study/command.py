@@ -16,6 +16,7 @@ from study.robust.registry import load_parts
 from study.settings.reader import bundled_spaces, read_request
 from study.settings.reference import help_text
 from study.settings.values import absolute
+from study.store.manifest import MANIFEST
 from study.store.resuming import Launch, plan_launch
 
 _LESS_MEMORY = "Lower train.batch_size, or set train.checkpoint_activations."
@@ -54,9 +55,11 @@ def output_folder(path: str | Path) -> Path:
 def study_launch(
     space: str | Path | None, overrides: Sequence[str], data: str | None, output: str | Path | None
 ) -> Launch:
-    """A study's folder and settings. With no space, they are the folder's own."""
-    if space is None and output is None:
-        raise InputError("Give --space to start a study, or --output DIR to go on with one.")
+    """A study's folder and settings. With no space, they are the folder's own, or planned."""
+    if space is None and data is None and output is None:
+        raise InputError("Give --data or --space to start a study, or --output DIR to resume one.")
+    if space is None and data and not (output and Path(absolute(str(output)), MANIFEST).exists()):
+        space = bundled_spaces()["auto"]
     request = read_request(space, overrides, data)
     if output is None:
         output = Path("studies", file_name(str(request.applied_to(request.file or {})["name"])))

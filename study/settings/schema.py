@@ -37,6 +37,8 @@ class Settings(Section):
     """Each arm's winner is retrained on these. `[]`: the three after `seed`, if there are arms."""
     imports: list[ModuleOrFile] = compared_by_contents([])
     """Your `.py` files or modules that register losses or training attacks."""
+    plan: bool = may_change(False)
+    """Choose the model, recipe and trials that are not given, so as to fill `search.hours`."""
     data: DataSettings
     model: ModelSettings
     train: TrainSettings = TrainSettings()
@@ -64,6 +66,8 @@ class Settings(Section):
                 f"seeds: {self.seeds} must be two or more different seeds, without the search's "
                 f"own seed: {self.seed}, on which the winners were picked."
             )
+        if self.plan and not self.search.hours:
+            raise ValueError("plan: true needs search.hours, the time to plan for.")
         return self
 
     def flat(self) -> dict[str, Any]:

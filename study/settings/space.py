@@ -8,7 +8,7 @@ from typing import Any
 
 from study.errors import InputError, nearest
 from study.settings.ranges import Range, read_range, written_values
-from study.settings.schema import Settings, flatten, nest
+from study.settings.schema import DECLARED, Settings, flatten, nest
 from study.settings.sections.model import ModelSettings
 from study.settings.validation import check_known, quote, validate, validate_as
 
@@ -105,6 +105,16 @@ class Space:
     def at(self, point: Point) -> Settings:
         return validate(self.base.flat() | point)
 
+    def costliest(self) -> Settings:
+        """The settings at which a trial is slowest and largest."""
+        return self.at(
+            {
+                key: pick(options.extremes)
+                for key, options in self.ranges.items()
+                if (pick := DECLARED[key].costliest) and None not in options.extremes
+            }
+        )
+
     def models(self) -> list[ModelSettings]:
         """Every combination of the model's choices and extremes, so all are checked up front."""
         if self.arms:
@@ -139,6 +149,11 @@ class Space:
 
     def single(self) -> Settings:
         """The one point of a space that has no ranges."""
+        if self.base.plan:
+            raise InputError(
+                "plan: study.train makes no plan. Run study.run with this space, and then "
+                "study.train --from its folder."
+            )
         if self.arms:
             raise InputError(
                 "arms: study.train trains one setting. Compare them with study.run, or drop them "

@@ -1,6 +1,6 @@
 """Works out a launch's settings from what it asks for and what its folder has run under."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,11 @@ from study.settings.reader import Bundled, Request, check_source
 from study.settings.schema import DECLARED
 from study.settings.space import Space
 from study.settings.stored import changes_between
-from study.store.manifest import Manifest, read_manifest, require_manifest
+from study.settings.validation import validate_as
+from study.store.manifest import JOURNAL, Manifest, read_manifest, require_manifest
+
+# So that the given settings can be checked first
+UNTIL_PLANNED = {"model.name": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"}
 
 
 @dataclass(frozen=True)
@@ -22,13 +26,17 @@ class Launch:
     bundled: Bundled | None = None
     """The bundled space that the settings came from."""
     note: str = ""
+    needs_plan: bool = False
+    """Whether the settings that are not `written` are yet to be chosen."""
 
 
 def plan_launch(request: Request, folder: Path) -> Launch:
     manifest = read_manifest(folder) if request.file is not None else require_manifest(folder)
     if manifest:
         manifest.stored_space()  # So that a damaged study.json is blamed, and not the request.
-    if manifest and request.file is None:
+    if request.file is not None and _needs_plan(request, folder, manifest):
+        launch = replace(_with_file(request, folder, UNTIL_PLANNED), needs_plan=True)
+    elif manifest and request.file is None:
         launch = _with_own_settings(request, folder, manifest)
     elif manifest and _bundled_space_may_have_changed(request, manifest):
         launch = _with_changed_bundled_space(request, folder, manifest)
@@ -36,6 +44,23 @@ def plan_launch(request: Request, folder: Path) -> Launch:
         launch = _with_file(request, folder, _former_defaults(manifest) if manifest else {})
     check_source(launch.space.base.data)
     return launch
+
+
+def _needs_plan(request: Request, folder: Path, manifest: Manifest | None) -> bool:
+    """A stored plan stands, unless the request has changed before any trial has begun."""
+    flat = request.applied_to(request.file or {})
+    if not validate_as(bool, "plan", flat.get("plan", False)):
+        return False
+    if flat.get("arms") or flat.get("seeds"):
+        raise InputError("plan: a plan is for one method. Drop arms and seeds, or set plan: false.")
+    if not manifest:
+        return True
+    from study.store.journal import Journal  # It brings in Optuna, which a new study can wait for.
+
+    if any(trial.state != "failed" for trial in Journal(folder / JOURNAL).trials):
+        return False
+    asked, stored = Space.from_flat(UNTIL_PLANNED | flat).flat(), manifest.stored_space().flat()
+    return set(flat) != set(manifest.written or ()) or any(asked[k] != stored[k] for k in flat)
 
 
 def _with_file(request: Request, folder: Path, defaults: dict[str, Any]) -> Launch:

@@ -1,0 +1,155 @@
+"""Makes a plan: the model from a rough timing, then the trials from a timing of the real thing."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from study.cluster.pool import Pool, open_pool
+from study.data.carving import MAX_CARVED
+from study.data.dataset import Dataset
+from study.data.images import usual_side
+from study.errors import StudyError
+from study.pipeline.planning import budget, recipe
+from study.pipeline.planning.budget import Counts
+from study.pipeline.planning.images import choose_augmentation, needs_balance
+from study.pipeline.planning.models import candidates
+from study.pipeline.planning.speed import time_on_every_group, time_on_noise
+from study.pipeline.worker_setup import WorkerSetup
+from study.results.console import duration, say
+from study.settings.schema import Settings
+from study.settings.space import Space
+from study.store.resuming import Launch
+from study.training.inputs import Inputs
+from study.training.timing import Timing
+
+MOST_DEVICES = 256
+# Of the budget, roughly, before the rest is measured
+TRAINING_SHARE = 0.75
+TIMING_SHARE, LONGEST_TIMING = 0.008, 30
+
+
+def planned(launch: Launch, started: float | None = None) -> tuple[Launch, Inputs]:
+    """The launch with its plan, if it needs one, and its inputs."""
+    if not launch.needs_plan:
+        return launch, Inputs.gather(launch.space)
+    planner = Planner(launch.space, set(launch.written or ()), started or time.monotonic())
+    inputs = planner.plan()
+    return replace(launch, space=planner.space, needs_plan=False), inputs
+
+
+class Planner:
+    def __init__(self, space: Space, given: set[str], started: float) -> None:
+        self.space, self.given = space, given
+        self.seconds = 3600 * (space.base.search.hours or 0)
+        self.deadline = started + self.seconds
+        self.flat = space.flat() | ({} if "train.epsilon" in given else {"train.epsilon": None})
+
+    @property
+    def settings(self) -> Settings:
+        return self.space.costliest()
+
+    def choose(self, chosen: dict[str, Any]) -> None:
+        self.flat |= {key: value for key, value in chosen.items() if key not in self.given}
+        self.space = Space.from_flat(self.flat)
+
+    def plan(self) -> Inputs:
+        dataset = Dataset(self.settings.data)
+        counts, side = self._expected_counts(dataset), usual_side(dataset.sizes)
+        models = candidates(self.given, self.settings.model, side)
+        self.choose({"train.batch_size": recipe.batch_size(counts.train)})
+        say(f"Planning    {duration(self.seconds)} for the whole study. Timing the hardware.")
+        with open_pool(self.settings.search, MOST_DEVICES, _unless_a_layout) as pool:
+            timing = self._choose_model(pool, models, counts, side)
+            groups = self._divide_devices(pool, timing, counts)
+
+        inputs = Inputs.gather(self.space)
+        data = inputs.data(self.settings)
+        self.choose({"data.augment": choose_augmentation(data.train)})
+        self.choose({"data.balance": needs_balance(data.train.labels)})
+        setup = WorkerSetup(inputs, None)
+        with open_pool(self.settings.search, groups, _unless_a_layout, setup) as pool:
+            seconds = min(LONGEST_TIMING, TIMING_SHARE * self.seconds)
+            timing, groups = time_on_every_group(pool, self.settings, seconds), pool.capacity()
+        counts = Counts(len(data.train), len(data.val), len(data.test), counts.classes)
+        left = self.deadline - time.monotonic()
+        self.choose(budget.schedule(self.settings, self.given, timing, counts, left, groups))
+        self._choose_ranges(counts, inputs.new_model(self.settings).head.in_features)
+        return inputs
+
+    def _expected_counts(self, dataset: Dataset) -> Counts:
+        """From the listing alone, since the images are read at the size that is yet to choose."""
+        data, listed = self.settings.data, {k: len(v) for k, v in dataset.source.splits.items()}
+        whole = listed.get("train", 0)
+        carved = min(MAX_CARVED, round(data.holdout * whole))
+        train = whole - carved * len({"val", "test"} - listed.keys())
+        train = max(1, min(train, data.train_limit or train))
+        return Counts(
+            train, listed.get("val", carved), listed.get("test", carved), len(dataset.classes)
+        )
+
+    def _training_seconds(self, timing: Timing, counts: Counts, wanted: float) -> float:
+        """On one device, for the `wanted` images or for the epochs that the user has set."""
+        train = self.settings.train
+        if "train.epochs" in self.given:
+            wanted = train.epochs * train.passes_per_epoch * counts.train
+        return wanted / train.batch_size * timing.step_seconds
+
+    def _choose_model(
+        self, pool: Pool, models: list[dict[str, Any]], counts: Counts, side: int
+    ) -> Timing:
+        """The largest that can be trained for long enough, or else the smallest."""
+        trials = self.settings.search.trials if "search.trials" in self.given else 1
+        devices = min(budget.MOST_SHARING_A_TRIAL, pool.capacity() / trials)
+        best: tuple[dict[str, Any], Timing] | None = None
+        for model in models:
+            self.choose(model)
+            if not (timing := time_on_noise(pool, self.settings, counts.classes, side)):
+                break
+            needed = self._training_seconds(timing, counts, recipe.least_images(counts.train))
+            spare = TRAINING_SHARE * self.seconds * devices / needed
+            if spare >= 1 or not best:
+                best = model, timing
+            # On a CPU the next model takes half as long again, or more, and is slow to time.
+            if spare < (1 if pool.layout.gpus else 1.5):
+                break
+        if not best:
+            raise StudyError("Even the smallest model ran out of memory. Lower train.batch_size.")
+        self.choose(best[0])
+        return best[1]
+
+    def _divide_devices(self, pool: Pool, timing: Timing, counts: Counts) -> int:
+        """Sets what must be known before the images are read. Returns the trials at a time."""
+        devices, seconds, search = (
+            pool.capacity(),
+            TRAINING_SHARE * self.seconds,
+            self.settings.search,
+        )
+        run = self._training_seconds(timing, counts, recipe.ample_images(counts.train))
+        team = budget.devices_per_trial(run, seconds, devices)
+        if "search.trials" in self.given:
+            team = min(budget.MOST_SHARING_A_TRIAL, max(1, devices // search.trials))
+        if self.given & {"search.workers_per_trial", "search.concurrent_trials"}:
+            team = 1
+        if pool.layout.gpus == 1:
+            self.choose({"search.workers_per_trial": team})
+        elif team > 1:  # The cores that this leaves over become threads.
+            self.choose({"search.concurrent_trials": devices // team})
+        self.choose(
+            {"data.val_limit": budget.validation_limit(timing, counts, min(run, seconds * team))}
+        )
+        self.choose(
+            budget.limits(self.settings, self.given, timing, counts, self.seconds * devices)
+        )
+        return devices // team
+
+    def _choose_ranges(self, counts: Counts, width: int) -> None:
+        ranges, starts = recipe.ranges(counts.train, width, self.settings.evaluate.epsilon)
+        starts = [{k: v for k, v in start.items() if k not in self.given} for start in starts]
+        unique = [start for place, start in enumerate(starts) if start not in starts[:place]]
+        self.choose(ranges | {"search.start": [start for start in unique if start]})
+
+
+def _unless_a_layout(text: str) -> None:
+    """The study says which devices it uses when it starts."""
+    if not text.startswith("Device"):
+        say(text)

@@ -1,0 +1,17 @@
+"""Says what a plan has chosen, beyond the data, model and threat that every study shows."""
+
+from study.evaluation.autoattack import TITLES
+from study.results.console import duration, say
+from study.settings.space import Space
+
+
+def show_recipe(space: Space) -> None:
+    base, train = space.base, space.base.train
+    balanced = ", classes drawn equally" * base.data.balance
+    say(
+        f"Plan        {duration(3600 * (base.search.hours or 0))} in all. A trial passes "
+        f"{train.epochs * train.passes_per_epoch:.3g} times over the images, in {train.epochs} "
+        f"epochs and batches of {train.batch_size}."
+    )
+    say(f"            Augmentation: {base.data.augment}{balanced}.")
+    say(f"            {TITLES[base.evaluate.preset]} scores the winner. study.json has the rest.")
