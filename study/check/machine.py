@@ -24,7 +24,7 @@ from study.models.gpus import gpus_present, why_unusable
 from study.models.hardware import describe, keep_freed_memory
 from study.training.distributed import WorkerGroup
 
-SECONDS_FOR_GPUS, SECONDS_TO_MEET = 100, 30
+SECONDS_FOR_GPUS, SECONDS_TO_MEET = 80, 30
 COLLECTIVE, COMPILING = "collective", "torch.compile"
 
 CHECKS: dict[str, Callable[[torch.device], str]] = {
@@ -139,7 +139,7 @@ def _report(device: torch.device, checks: dict[str, Any], pipe: Any) -> None:
         torch.cuda.set_device(device)
     for finding in check_device(device, checks):
         pipe.send(finding)
-    time.sleep(SECONDS_FOR_GPUS)  # Leaving would break a collective that its peers are still in.
+    time.sleep(600)  # Leaving would break a collective that its peers are still in.
 
 
 def _local_collective(group: WorkerGroup, store: Path, device: torch.device) -> str:

@@ -17,7 +17,8 @@ from study.cluster.worker import Worker
 from study.settings.sections.search import SearchSettings
 from study.store.checkpoints import Checkpoints
 
-SECONDS_FOR_NODES, SECONDS_FOR_THE_COLLECTIVE = 120, 45
+# The collective has what the nodes leave of the whole.
+SECONDS_FOR_NODES, SECONDS_IN_ALL = 120, 165
 
 
 def check_cluster(checkpoints: Checkpoints, facts: dict[str, Any]) -> Iterator[Finding]:
@@ -33,8 +34,9 @@ def check_cluster(checkpoints: Checkpoints, facts: dict[str, Any]) -> Iterator[F
                 if (finding.check, finding.status) == ("storage", "passed"):  # And the way back.
                     finding = run_check("", "storage", partial(storage.load, checkpoints, number))
                 yield replace(finding, where=f"{name} {finding.where}".strip())
+        left = deadline - SECONDS_FOR_NODES + SECONDS_IN_ALL - time.monotonic()
         resources = [node["Resources"] for node in nodes]
-        yield run_check("cluster", machine.COLLECTIVE, partial(_collective, resources))
+        yield run_check("cluster", machine.COLLECTIVE, partial(_collective, resources, left))
 
 
 def _start(node: dict[str, Any], number: int, checkpoints: Checkpoints) -> Any:
@@ -72,7 +74,7 @@ def _await(
     return detail
 
 
-def _collective(nodes: list[dict[str, float]]) -> str:
+def _collective(nodes: list[dict[str, float]], seconds: float) -> str:
     """One worker group, started as a study starts it: on every GPU, or else one worker a node."""
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     workers = gpus or sum("CPU" in node for node in nodes)
@@ -81,10 +83,10 @@ def _collective(nodes: list[dict[str, float]]) -> str:
     search = SearchSettings(workers_per_trial=workers, gpus_per_worker=min(gpus, 1))
     with open_pool(search, 1, lambda text: None) as pool:
         try:
-            answers = pool.submit(_on_worker).result(SECONDS_FOR_THE_COLLECTIVE)
+            answers = pool.submit(_on_worker).result(seconds)
         except TimeoutError:
             raise Failed(
-                f"{workers} workers did not start and meet in {SECONDS_FOR_THE_COLLECTIVE} s. "
+                f"{workers} workers did not start and meet in {seconds:.0f} s. "
                 "Check that they are free, the firewall, and NCCL_SOCKET_IFNAME"
             ) from None
     return f"{answers[0][0]}, on {len({node for _, node in answers})} of {len(nodes)} nodes"

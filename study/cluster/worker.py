@@ -15,7 +15,7 @@ import torch
 
 from study.cluster.failure import Failure
 from study.errors import InputError, is_out_of_memory
-from study.logs import note
+from study.logs import note, notes_to
 from study.models.gpus import why_unusable
 from study.models.hardware import keep_freed_memory
 from study.models.memory import release_memory
@@ -70,7 +70,8 @@ def serve(config: dict[str, Any]) -> None:
     result: bytes | Failure | None = None
     while task := ray.get(dispatcher.next_task.remote(name, group.rank, result)):
         try:
-            result = pickle.dumps(run_task(pickle.loads(task), worker))
+            with notes_to(dispatcher.note.remote):
+                result = pickle.dumps(run_task(pickle.loads(task), worker))
         except Exception as error:
             if group.size > 1 and _is_lost_peer(error):
                 raise

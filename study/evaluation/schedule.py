@@ -140,11 +140,13 @@ class Evaluation:
 
     def _batches(self, jobs: list[Job], workers: Workers) -> Iterator[Batch]:
         size = self.settings.batch_size or min(self._usual_batch_size(workers.device), self._room)
+        slowest = next(attack for attack, indices in jobs if len(indices))
         for attack, indices in jobs:
+            is_slowest = attack is slowest
             attack = attack and replace(attack, batch_size=size)
             images = size * (FAST_BATCHES if attack and attack.name in FAST_RUNS else 1)
             count = math.ceil(len(indices) / (images * workers.group_size))
-            if len(jobs) == 1:
+            if is_slowest:
                 # Equal batches, as many for each worker, so that all finish together.
                 count = min(len(indices), math.ceil(count / workers.count()) * workers.count())
             for first in range(count):

@@ -1,6 +1,5 @@
 """A trainer's state as a stream, tied to its settings and checked when it is read."""
 
-import io
 import pickle
 import zipfile
 from pathlib import Path
@@ -48,15 +47,6 @@ def read_state(file: IO[bytes], settings: Settings, name: str) -> State:
     if changes := differences(state.pop("settings", wanted), wanted):  # Format 1 has none.
         raise StudyError(f"{name} is of other settings ({'; '.join(changes[:3])}). {way_out}")
     return state
-
-
-def encode(state: State, settings: Settings) -> memoryview:
-    write_state(content := io.BytesIO(), state, settings)
-    return content.getbuffer()
-
-
-def decode(content: bytes, settings: Settings, name: str) -> State:
-    return read_state(io.BytesIO(content), settings, name)
 
 
 def save_checkpoint(path: Path, state: State, settings: Settings) -> None:

@@ -29,7 +29,7 @@ class EvaluateSettings(Section):
     curve: list[Positive] = may_change([])
     """More radii at which to score the winner, for a robustness curve."""
     batch_size: Count | None = may_change(None)
-    """Images that a worker attacks at once. `null`: by the device and the image size."""
+    """Images that a worker attacks at once, also in validation. `null`: by size and free memory."""
     ordinary: bool = may_change(True)
     """Also train and score a model with no attack or penalty, to show what robustness cost."""
     layer_trh: Annotated[Whole, Field(ge=0)] = may_change(0)
