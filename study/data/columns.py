@@ -63,7 +63,7 @@ def find_header(path: Path, lines: Sequence[str], settings: DataSettings) -> Hea
     ]
     for roles in (("path", "label"), ("path",)):
         for header in headers:
-            if len(header.cells) > 1 and all(_candidates(header, r, settings) for r in roles):
+            if len(header.cells) > 1 and all(candidates(header, r, settings) for r in roles):
                 return header
     wanted = settings.path_column or "path"
     raise InputError(
@@ -79,7 +79,7 @@ def find_columns(
     places: dict[str, int] = {}
     # A column that a setting names has no other role.
     for role in sorted(NAMES, key=lambda role: not _setting(settings, role)):
-        found = [i for i in _candidates(header, role, settings) if i not in places.values()]
+        found = [i for i in candidates(header, role, settings) if i not in places.values()]
         if (name := _setting(settings, role)) and not found:
             raise InputError(
                 f"data.{role}_column: {where} has no column {name!r}, only "
@@ -117,7 +117,7 @@ def find_columns(
     return Columns(places, flags)
 
 
-def _candidates(header: Header, role: str, settings: DataSettings) -> list[int]:
+def candidates(header: Header, role: str, settings: DataSettings) -> list[int]:
     name = _setting(settings, role)
     for tier in [[_plain(name)]] if name else map(str.split, NAMES[role]):
         if found := [place for place, cell in enumerate(header.cells) if _plain(cell) in tier]:

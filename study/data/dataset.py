@@ -12,9 +12,9 @@ from study.data.bit_depth import DEPTHS, TooFewBits
 from study.data.carving import carve
 from study.data.copies import joined
 from study.data.extra import open_extra
-from study.data.folders import open_folder
 from study.data.images import LazyImages, UnreadableImages, sizes_of
-from study.data.named import open_named
+from study.data.opening import open_source
+from study.data.packed import Packed, shards_of
 from study.data.pool import Pool
 from study.data.sampling import stratified
 from study.data.scan import scan
@@ -22,19 +22,11 @@ from study.data.seen import Seen
 from study.data.separation import Separation
 from study.data.sources import Listing, Source, photo_of
 from study.data.splits import Findings, Split, Splits
-from study.data.table import open_table
 from study.errors import InputError, some
-from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
+from study.settings.sections.data import DataSettings
 
 T = TypeVar("T")
 _TRAINS_ON_VAL = "Training includes {:,} validation images, so validation scores are not held-out."
-
-
-def open_source(settings: DataSettings) -> Source:
-    if settings.source in BUILT_IN_SOURCES:
-        return open_named(settings.source, settings.root)
-    path = Path(settings.source)
-    return open_folder(path, settings) if path.is_dir() else open_table(path, settings)
 
 
 class Dataset:
@@ -59,7 +51,9 @@ class Dataset:
         merges = self.settings.copies != "test_only" or "train" not in self.source.splits
         listing = self._first if merges else self.carved_by_name()["train"]
         sample = listing.select(np.arange(0, len(listing), max(1, len(listing) // 200)))
-        return sizes_of(list(self.source.originals(sample)))
+        files = self.source.originals(sample)
+        few = shards_of(files)[:4]  # A look into a Parquet file unpacks all of it.
+        return sizes_of([f for f in files if not isinstance(f, Packed) or f.shard in few])
 
     def splits(
         self, size: int, test_limit: int | None = None, seed: int = 0, inherited: Seen | None = None
@@ -158,9 +152,9 @@ class Dataset:
     def _read_pool(self, size: int) -> Pool:
         """Held-out splits are read whole, since a later evaluation may use all of them."""
         settings = self.settings
-        if len(self.classes) < 2:
+        if len(set(self._first.classes)) < 2:
             raise InputError(
-                f"data.source: {settings.source} has only the class {self.classes[0]!r}. "
+                f"data.source: {settings.source} has only the class {self._first.classes[0]!r}. "
                 "A classifier needs two or more classes."
             )
         given = self.carved_by_name() if settings.copies == "test_only" else self.source.splits

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from study.data.folders import open_folder
+from study.data.opening import open_images
 from study.data.sources import Listing, Source
 from study.errors import InputError, cause
-from study.settings.sections.data import DataSettings
+from study.settings.sections.data import DataSettings, is_parquet
 
 _ARRAY_NAMES = (("image", "label"), ("images", "labels"), ("x", "y"))
 
@@ -15,8 +15,9 @@ _ARRAY_NAMES = (("image", "label"), ("images", "labels"), ("x", "y"))
 def open_extra(path: Path, classes: list[str], settings: DataSettings) -> Source:
     if not path.exists():
         raise InputError(f"data.extra: {path} does not exist.")
-    if path.is_dir():
-        if not (source := open_folder(path, settings)).is_flat:
+    if path.is_dir() or is_parquet(path):
+        source = open_images(path, settings.model_copy(update={"root": None}))
+        if not (list(source.splits) == ["train"] if source.files else source.is_flat):
             raise InputError(f"data.extra: {path} must hold class folders, with no splits.")
         return source
     images, labels = _arrays(path)

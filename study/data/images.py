@@ -129,7 +129,7 @@ class LazyImages:
     threaded: bool = True
 
     @classmethod
-    def of(cls, pixels: "np.ndarray | LazyImages") -> "LazyImages":
+    def of(cls, pixels: Any) -> "LazyImages":
         """Takes N×3×H×W bytes too."""
         if isinstance(pixels, LazyImages):
             return pixels

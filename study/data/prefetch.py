@@ -39,10 +39,11 @@ class Prefetcher:
     def _start(self, make: Maker, places: np.ndarray) -> tuple[Tensor, list[Future[None]]]:
         shape = (len(places), 3, self.side, self.side)
         pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self.pinned)
+        array = pixels.numpy()
 
         def fill(start: int) -> None:
             rows = slice(start, start + self._part)
-            pixels.numpy()[rows] = make(places[rows])
+            array[rows] = make(places[rows])
 
         starts = range(0, len(places), self._part)
         return pixels, [self._pool.submit(fill, start) for start in starts]

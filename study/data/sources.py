@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from study.data.packed import File
 from study.errors import some
 
 SPLIT_NAMES = {
@@ -58,6 +59,8 @@ class Source:
     """The splits that the source comes with."""
     folder: Path | None = None
     """Names are paths from this folder..."""
+    files: dict[str, File] | None = None
+    """...or stand for these, which its Parquet files hold or name..."""
     pixels: np.ndarray | None = None
     """...or else row numbers of this array of N×H×W×3 bytes."""
     classes: list[str] | None = None
@@ -87,5 +90,7 @@ class Source:
         if self.pixels is not None:
             is_whole = len(listing) == len(self.pixels)
             return self.pixels if is_whole else self.pixels[list(map(int, listing.names))]
+        if self.files:
+            return np.array([self.files[name] for name in listing.names], object)
         folder = str(self.folder)
         return np.array([os.path.join(folder, name) for name in listing.names], object)  # noqa: PTH118 (many times faster)

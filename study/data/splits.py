@@ -14,11 +14,12 @@ from study.settings.sections.data import Resize
 
 if TYPE_CHECKING:
     from study.data.seen import Seen
+    from study.data.spool import Spooled
 
 
 @dataclass(frozen=True)
 class Split:
-    pixels: np.ndarray | LazyImages
+    pixels: "np.ndarray | LazyImages | Spooled"
     """N×3×H×W, as bytes or as floats from 0 to 1. Index it with an array."""
     labels: np.ndarray
     names: Sequence[str]
@@ -36,8 +37,8 @@ class Split:
             return self
         originals = self.originals and self.originals.select(rows)
         if originals is not None and self.pixels is self.originals:
-            pixels: np.ndarray | LazyImages = originals
-        elif isinstance(self.pixels, LazyImages):
+            pixels: np.ndarray | LazyImages | Spooled = originals
+        elif not isinstance(self.pixels, np.ndarray):
             pixels = self.pixels.select(rows)
         else:
             pixels = self.pixels[rows]

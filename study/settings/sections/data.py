@@ -1,5 +1,6 @@
 """The settings under `data`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -23,13 +24,21 @@ Resize = Literal["whole", "center_crop"]
 Augment = Literal["none", "shift", "shift_flip", "crop", "crop_flip", "resized_crop_flip"]
 
 
+def is_parquet(path: Path) -> bool:
+    """Also by its first bytes, since Hugging Face's cache links to files that are named by hash."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".parquet" or file.read(5) == b"PAR1\x15"
+
+
 class DataSettings(Section):
     source: Text = compared_by_contents()
-    """`digits`, `cifar10`, `cifar100`, `fashion-mnist`, a folder of images, or a CSV file."""
+    """`digits`, `cifar10`, `cifar100`, `fashion-mnist`, a folder of images, a CSV file, Parquet."""
     root: FilePath | None = compared_by_contents(None)
     """Has a named data set's files, or a CSV file's images. `null`: find or fetch them."""
     path_column: Text | None = compared_by_contents(None)
-    """The CSV file's column of image files. `null`: find it by its name."""
+    """A CSV or Parquet file's column of images. `null`: find it by its name."""
     label_column: Text | None = compared_by_contents(None)
     """Likewise for the classes."""
     group_column: Text | None = compared_by_contents(None)
@@ -55,7 +64,7 @@ class DataSettings(Section):
     balance: bool = changes_result(False)
     """Draw every class equally often in training, however many images it has."""
     extra: FilePath | None = compared_by_contents(None)
-    """More images for training only: a folder of classes, or an `.npz` of images and labels."""
+    """More images for training only: a folder of classes, Parquet, or an `.npz`."""
     extra_ratio: Annotated[Number, Field(gt=0, lt=1)] = changes_result(0.5)
     """The share of each batch that comes from `data.extra`."""
     train_limit: Count | None = changes_result(None)
