@@ -1,6 +1,7 @@
 """The commands from Python. Each call imports only what it needs: training needs no Optuna."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,16 +12,20 @@ from study.pipeline.training_request import training_space
 
 if TYPE_CHECKING:
     import pandas as pd
+    from torch.utils.data import Dataset
+
+    Data = str | Path | Dataset[Any] | Mapping[str, Dataset[Any]] | None
 
 
 def run_study(
     space: str | Path | None = None,
-    data: str | Path | None = None,
+    data: "Data" = None,
     settings: Mapping[str, Any] | None = None,
     output: str | Path | None = None,
 ) -> dict[str, Any]:
     """Start or resume a study as `python -m study.run` does, and return its summary.
 
+    `data` may be a torch `Dataset`, or a dict of them by split.
     `settings` overrides the space by dotted keys, such as `{"search.trials": 4}`. The summary is
     what summary.json holds, with the study's `folder`. Bad input raises `ValueError`.
     """
@@ -47,7 +52,7 @@ def train_model(
     *,
     output: str | Path,
     space: str | Path | None = None,
-    data: str | Path | None = None,
+    data: "Data" = None,
     settings: Mapping[str, Any] | None = None,
     fine_tune: bool = False,
 ) -> Path:
@@ -64,7 +69,7 @@ def train_model(
 
 def compare_models(
     model_dirs: Iterable[str | Path],
-    data: str | Path | None = None,
+    data: "Data" = None,
     output: str | Path = "comparison",
     *,
     epsilon: float | str | Sequence[float | str] | None = None,
@@ -94,5 +99,9 @@ def _overrides(settings: Mapping[str, Any] | None) -> list[str]:
     ]
 
 
-def _source(data: str | Path | None) -> str | None:
-    return None if data is None else str(data)
+def _source(data: "Data") -> str | None:
+    if data is None or isinstance(data, str | os.PathLike):
+        return data if data is None else os.fspath(data)
+    from study.data.from_torch import save_dataset
+
+    return str(save_dataset(data))

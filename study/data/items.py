@@ -80,7 +80,7 @@ def as_pixels(images: torch.Tensor) -> np.ndarray:
     if images.dtype != torch.uint8:
         images = images.float()
         if not 0 <= images.min() <= images.max() <= 1:
-            advice = "Normalise inside the model instead."
+            advice = "Normalise inside the model instead, and not in a transform."
             raise InputError(
                 f"images must lie in [0, 1], but run from {images.min():g} to {images.max():g}. "
                 + ("Divide them by 255." if images.min() >= 0 and images.max() > 9 else advice)

@@ -3,14 +3,18 @@
 import pickle
 from collections.abc import Sequence
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
+from study.data.items import as_pixels
 from study.data.splits import Split
+from study.data.spool import spool
 from study.errors import InputError
 from study.evaluation.accuracy_check import Advice, check_accuracy
 from study.evaluation.any_module import AnyModule
@@ -32,9 +36,9 @@ _ADVICE = Advice(
 @torch.inference_mode(False)
 def evaluate_model(
     model: nn.Module,
-    images: Tensor,
-    labels: Tensor,
-    epsilon: float,
+    images: Tensor | Dataset[Any] | DataLoader[Any],
+    labels: Tensor | float | None = None,
+    epsilon: float | None = None,
     *,
     norm: str = "linf",
     preset: str = "standard",
@@ -47,9 +51,14 @@ def evaluate_model(
     """Attack a copy of `model`, and return what `evaluation.json` would hold.
 
     `images` is N×C×H×W, as floats in [0, 1] or as bytes, and the model normalises inside.
-    It returns logits: alone, first in a tuple, or under the name `logits`.
+    A `Dataset` or `DataLoader` of such images and their labels takes the place of both.
+    The model returns logits: alone, first in a tuple, or under the name `logits`.
     With `progress_dir`, a call that was killed resumes. Bad input raises `ValueError`.
     """
+    if epsilon is None and isinstance(labels, Real | str):  # As in (model, loader, 8 / 255).
+        labels, epsilon = None, labels
+    if epsilon is None:
+        raise InputError("epsilon is needed: the radius of the attack, such as 8/255.")
     settings = validate_section(
         EvaluateSettings,
         {
@@ -60,9 +69,9 @@ def evaluate_model(
             "batch_size": batch_size,
         },
     )
-    split = _as_split(torch.as_tensor(images).detach().cpu(), torch.as_tensor(labels).cpu())
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be an nn.Module, not a {type(model).__name__}.")
+    split = _as_split(images, labels)
     if isinstance(model, Classifier) and (channels := split.pixels[np.arange(1)].shape[1]) != 3:
         # Grey images would broadcast, and deny the attack two thirds of its freedom.
         raise InputError(f"The model takes N×3×H×W images, but these have {channels} channels.")
@@ -91,7 +100,12 @@ def _can_be_sent(model: nn.Module) -> bool:
     return True
 
 
-def _as_split(images: Tensor, labels: Tensor) -> Split:
+def _as_split(images: Any, labels: Any) -> Split:
+    if isinstance(images, Tensor | np.ndarray if labels is None else Dataset | DataLoader):
+        raise InputError("Give images with their labels, or a Dataset or DataLoader alone.")
+    if labels is None:
+        return spool(images)
+    images, labels = torch.as_tensor(images), torch.as_tensor(labels).cpu()
     if images.ndim != 4 or not len(images) or labels.shape != (len(images),):
         raise InputError(
             f"Expected N×C×H×W images and N labels, with N above 0, but got "
@@ -99,11 +113,4 @@ def _as_split(images: Tensor, labels: Tensor) -> Split:
         )
     if labels.is_floating_point() or labels.min() < 0:
         raise InputError("labels must be whole numbers, from 0.")
-    if images.dtype != torch.uint8:
-        images = images.float()
-        if not 0 <= images.min() <= images.max() <= 1:
-            raise InputError(
-                f"images must lie in [0, 1], but run from {images.min():g} to {images.max():g}. "
-                "Normalise inside the model instead."
-            )
-    return Split(images.numpy(), labels.long().numpy(), ())
+    return Split(as_pixels(images), labels.long().numpy(), ())

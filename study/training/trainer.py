@@ -17,7 +17,6 @@ from study.data.splits import Split, Splits
 from study.errors import Diverged, StudyError
 from study.models.classifier import Classifier
 from study.models.folder import folder_of
-from study.models.hardware import to_device, to_images
 from study.models.modules import frozen_copy
 from study.robust.objective import implied_beta
 from study.robust.threat import Ball
@@ -61,7 +60,7 @@ class Trainer:
     ) -> None:
         self.model, self.data, self.settings, self.group = model, data, settings, group
         train = settings.train
-        self.batches = Batches(data, settings)
+        self.batches = Batches(data, settings, group.device, group.sum_on_device)
         self.steps = train.epochs * len(self.batches)
         self.updater = Updater(model, settings, group, self.steps)
         self.step = 0
@@ -136,11 +135,9 @@ class Trainer:
     def take_step(self) -> Tensor:
         if self.step == 0 and self.settings.train.linear_probe and not self._has_trained_head():
             fit_head(self.model, self.updater.view, self.data.train, self.group)
-        size, device = self.batches.batch_size, self.group.device
-        pixels, labels = self.batches.load(self.step, self.group.rows(size))
-        shares = self.updater.step(
-            self.step, to_images(pixels, device), to_device(labels, device), size
-        )
+        size = self.batches.batch_size
+        pixels, labels = self.batches.on_device(self.step, self.group.rows(size))
+        shares = self.updater.step(self.step, pixels / 255, labels, size)
         self.step += 1
         return shares
 
