@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
+from sklearn.linear_model import LogisticRegression
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
@@ -75,18 +76,26 @@ def measure(name: str, folder: Path, paths: list[str], repeats: int) -> None:
 def write_crops(folder: Path, count: int, shape: tuple[int, int]) -> list[str]:
     photos, generator = load_sample_images().images, np.random.default_rng(0)
     for number in range(count):
-        (parent := folder / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
         left, top = generator.integers((320, 187))
+        (parent := folder / f"{number % 2}-{left // 64}").mkdir(parents=True, exist_ok=True)
         crop = Image.fromarray(photos[number % 2][top : top + 240, left : left + 320])
         crop.resize(shape).save(parent / f"{number}.jpg", quality=90)
     return list_images(folder)[0]
 
 
+@torch.no_grad()
 def write_model(folder: Path, images: Path) -> Path:
-    flat = {"data.source": str(images), "data.copies": "exact", "evaluate.epsilon": 4 / 255}
-    space = Space.from_flat(flat | {"model.name": BACKBONE, "model.image_size": 224})
+    """Its head is fitted, since a random one makes far more close calls than a model in use."""
+    flat = {"data.source": str(images), "data.copies": "exact", "data.train_limit": 200}
+    flat |= {"model.name": BACKBONE, "model.image_size": 224, "evaluate.epsilon": 4 / 255}
+    space = Space.from_flat(flat | {"data.val_limit": 10, "evaluate.limit": 10})
     inputs = Inputs.gather(space)
-    save_model(inputs.new_model(space.base), folder, space.base, inputs.data(space.base))
+    model, data = inputs.new_model(space.base), inputs.data(space.base)
+    batches = (torch.tensor(data.train.pixels) / 255).split(8)
+    features = torch.cat([model.features_and_logits(batch)[0] for batch in batches])
+    fit = LogisticRegression(C=0.1, max_iter=300).fit(features.numpy(), data.train.labels)
+    model.head.weight[:], model.head.bias[:] = torch.tensor(fit.coef_), torch.tensor(fit.intercept_)
+    save_model(model, folder, space.base, data)
     return folder
 
 
@@ -94,8 +103,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", type=Path)
     parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--images", type=int, default=400, help="of the small files")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--images", type=int, default=300, help="of the small files")
+    parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     print(describe(best_device()))
     header("Files", "Images/s", "Against a file at a time", "Against a DataLoader", "Same label")

@@ -8,7 +8,7 @@ from study.models.fast.view import FastView
 
 MEASURED_IMAGES = 16
 # An answer is kept if its lead is this many times the largest rounding error that has been seen.
-SAFETY = 2
+SAFETY = 1.5
 
 
 class CheckedView:

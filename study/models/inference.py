@@ -86,7 +86,7 @@ class Predictor:
         is_small = sum(weights.numel() for weights in self.model.parameters()) < FEW_WEIGHTS
         self.logits = self.model if exact or is_small else CheckedView(self.model)
         size = attack_batch_size(self.model.architecture.network_size, self.device)
-        self.limit = BatchLimit("prediction", size)
+        self.limit = BatchLimit("prediction", 2 * size)  # No activations are kept.
         self.top = min(top, len(self.model.classes))
         places = ["", *(f"_{place}" for place in range(2, self.top + 1))]
         self.answers = [name + place for place in places for name in ("label", "probability")]
