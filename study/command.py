@@ -34,7 +34,9 @@ def space_parser(command: str, description: str, required: bool = True) -> argpa
         required=required,
         help=f"a YAML file, or a bundled space: {', '.join(bundled_spaces())}",
     )
-    parser.add_argument("--data", metavar="SOURCE", help="a folder of images, a CSV file or a name")
+    parser.add_argument(
+        "--data", metavar="SOURCE", help="a folder of images, a CSV or Parquet file, or a name"
+    )
     parser.add_argument(
         "--set",
         action="append",

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 from study import __version__
 from study.errors import InputError, nearest, redact
 from study.settings.schema import FIELDS, SECTIONS
-from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings
+from study.settings.sections.data import BUILT_IN_SOURCES, DataSettings, is_parquet
 from study.settings.space import Space
 from study.settings.validation import check_known, quote
 from study.settings.yaml_text import MAX_BYTES, parse
@@ -79,10 +79,11 @@ def read_space(space: str, overrides: Sequence[str] = (), data: str | None = Non
 def check_source(data: DataSettings) -> None:
     source = Path(data.source)
     is_table = source.is_file() and source.suffix.lower() in (".csv", ".tsv", ".txt")
-    if not (data.source in BUILT_IN_SOURCES or source.is_dir() or is_table):
+    if not (data.source in BUILT_IN_SOURCES or source.is_dir() or is_table or is_parquet(source)):
         raise InputError(
-            f"data.source: {source} is not a folder or a CSV file. Give --data one of those, "
-            f"or one of: {', '.join(BUILT_IN_SOURCES)}.{nearest(source.name, BUILT_IN_SOURCES)}"
+            f"data.source: {source} is not a folder or a CSV file, nor Parquet. Give --data one of "
+            f"those, or one of: {', '.join(BUILT_IN_SOURCES)}."
+            f"{nearest(source.name, BUILT_IN_SOURCES)}"
         )
 
 
