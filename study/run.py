@@ -1,11 +1,18 @@
 """`python -m study.run`: search, track and score a whole study."""
 
 import json
+import sys
 import time
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
 
 from study.command import finish, space_parser, study_launch
 from study.imports import heavy_imports
 from study.pipeline.starting import ray_started_early
+from study.store.resuming import Launch
+
+if TYPE_CHECKING:
+    from study.training.inputs import Inputs
 
 
 def main() -> None:
@@ -14,7 +21,8 @@ def main() -> None:
         "run",
         "Search for the most robust model, track the trials in MLflow, and score the winner with\n"
         "AutoAttack. Running it again on the same folder resumes the study, and --output alone\n"
-        "goes on with that folder's own settings.",
+        "goes on with that folder's own settings. With --data alone, it plans a study for\n"
+        "search.hours (default: 15 minutes).",
         required=False,
     )
     parser.add_argument("--output", metavar="DIR", help="the study folder (default: studies/NAME)")
@@ -35,24 +43,30 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     launch = study_launch(arguments.space, arguments.set, arguments.data, arguments.output)
-    space = launch.space
+
+    def with_plan() -> "tuple[Launch, Inputs]":
+        with heavy_imports():
+            from study.pipeline.planning.planner import planned
+
+        return planned(launch, started)
 
     # The imports below bring in torch and Ray, which the answers above need not wait for.
     if arguments.dry_run:
+        with redirect_stdout(sys.stderr):  # The output stays JSON.
+            space = (with_plan()[0] if launch.needs_plan else launch).space
         print(json.dumps(space.resolved(), indent=2))
     elif arguments.gather:
-        with heavy_imports():
-            from study.results.plan import show_plan
-            from study.training.inputs import Inputs
+        launch, inputs = with_plan()
+        from study.results.plan import show_plan
 
-        show_plan(space, Inputs.gather(space))
+        show_plan(launch.space, inputs)
     elif arguments.estimate:
-        with heavy_imports():
-            from study.pipeline.estimate import estimate
+        launch, inputs = with_plan()
+        from study.pipeline.estimate import estimate
 
-        estimate(space)
+        estimate(launch.space, inputs)
     else:
-        with ray_started_early(launch.folder):
+        with ray_started_early(launch):
             with heavy_imports():
                 from study.pipeline.stages import run_study
 

@@ -31,6 +31,12 @@ _TRAIN_SWITCHES = {
 }
 
 
+def _thread_switches(layout: Layout) -> dict[str, str]:
+    """OpenMP's idle threads spin 300,000 times, which beside a busy process starves the others."""
+    is_set = os.environ.keys() & {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"}
+    return {} if is_set or layout.threads == 1 else {"GOMP_SPINCOUNT": "10000"}
+
+
 def _serve(config: dict[str, Any]) -> None:
     with heavy_imports():
         # Only workers need torch and timm.
@@ -112,6 +118,7 @@ class Supervisor:
             "run_config": RunConfig(
                 name=name,
                 storage_path=self.scratch,
+                worker_runtime_env={"env_vars": _thread_switches(layout)},
                 # Ray Train would restart preempted workers itself, unknown to the dispatcher.
                 failure_config=FailureConfig(max_failures=0, max_preemption_failures=0),
             ),

@@ -22,6 +22,7 @@ from study.models.outputs import CARD
 from study.pipeline.context import Study
 from study.results.console import progress_bar, say
 from study.results.evaluation_files import score, write_evaluation
+from study.results.model_card import write_model_card
 from study.search.source import TrialSpec
 from study.search.tuning import run_trials
 from study.settings.declaration import UNSET
@@ -212,5 +213,6 @@ def _score(study: Study, retraining: _Retraining) -> Scored:
     )
     result = score(evaluation, study.attackers, model.classes, retraining.title, card["data"])
     write_evaluation(folder, evaluation, result, model.classes)
+    write_model_card(folder, result)
     outcome = evaluation.progress
     return Scored(result, outcome.clean == test.labels, outcome.standing(0), card)

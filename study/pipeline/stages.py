@@ -10,6 +10,8 @@ from study.files import check_writable, write_json
 from study.logs import logging_to
 from study.pipeline.comparisons import compare_arms, cost_of_robustness
 from study.pipeline.context import Study
+from study.pipeline.planning.planner import planned
+from study.pipeline.planning.wording import show_recipe
 from study.pipeline.retraining import leave_workers_free, retrain
 from study.pipeline.searching import search
 from study.pipeline.testing import WinnerTest
@@ -25,7 +27,6 @@ from study.store.lock import exclusive
 from study.store.opening import open_study
 from study.store.resuming import Launch
 from study.store.summary import SUMMARY, Summary
-from study.training.inputs import Inputs
 
 
 def run_stages(study: Study, on_early_result: Callable[[Summary], None]) -> Summary:
@@ -62,13 +63,16 @@ def run_study(
     started = started or time.monotonic()
     check_writable(launch.folder)
     check_report_path(launch.folder)
-    space, inputs = launch.space, Inputs.gather(launch.space)
+    launch, inputs = planned(launch, started)
+    space = launch.space
     with ExitStack() as stack:
         stack.enter_context(exclusive(launch.folder / "driver.lock", say))
         folder = open_study(launch.folder, space, inputs, launch.written, launch.bundled)
         stack.enter_context(logging_to(folder.path / "study.log", verbose))
         show_plan(space, inputs)
         standings.show_search_plan(folder, grid_size(space))
+        if space.base.plan:
+            show_recipe(space)
         if folder.note:
             say(f"            {folder.note}")
         write_trials(folder)

@@ -4,18 +4,18 @@ import importlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from study import cluster
 from study.imports import heavy_imports
+from study.store.resuming import Launch
 from study.store.summary import SUMMARY
 
 
 @contextmanager
-def ray_started_early(folder: Path) -> Iterator[None]:
+def ray_started_early(launch: Launch) -> Iterator[None]:
     """Not for a study that has a result, which may have nothing left to do."""
     with ExitStack() as stack:
-        if not cluster.address() and not (folder / SUMMARY).exists():
+        if not cluster.address() and not (launch.folder / SUMMARY).exists():
             with heavy_imports(), ThreadPoolExecutor(1) as thread:
                 # What both threads need comes first, or one could meet a half-imported module.
                 import pandas  # noqa: F401
@@ -23,6 +23,7 @@ def ray_started_early(folder: Path) -> Iterator[None]:
                 from study.cluster.connection import connected
 
                 imported = thread.submit(importlib.import_module, "study.training.inputs")
-                stack.enter_context(connected(for_one_pool=True))
+                # Planning has pools of its own, whose workers must be gone before the next.
+                stack.enter_context(connected(for_one_pool=not launch.needs_plan))
                 imported.result()
         yield

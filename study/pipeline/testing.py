@@ -11,6 +11,7 @@ from study.models.folder import save_model
 from study.pipeline.context import Study
 from study.pipeline.winner import AGAINST_COLLAPSE, best_model
 from study.results.evaluation_files import score, write_evaluation
+from study.results.model_card import write_model_card
 from study.results.tables import params_of
 from study.store.summary import FORMAT, SUMMARY, Summary
 from study.store.trials import Trial, front
@@ -59,6 +60,7 @@ class WinnerTest:
         notes: dict[str, Any] = {"validation": asdict(self.winner.best), "history": history}
         save_model(self.model, path / "best", self.settings, self.data, **notes)
         write_evaluation(self.output, early or self.evaluation, result, self.model.classes)
+        write_model_card(path / "best", result)
         write_json(path / SUMMARY, summary)
         return summary
 
