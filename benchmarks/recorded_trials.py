@@ -42,7 +42,7 @@ def wide_space(data: str, changes: dict[str, Any] | None = None) -> Space:
         "model.name": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
         "model.depth": 4,
         "train.epochs": LONG,
-        "train.batch_size": 64,
+        "train.batch_size": 32,  # With fewer steps, most short trials predict one class.
         "train.attack_steps": 2,
         "train.optimizer": "muon",
         "train.schedule": "linear",
