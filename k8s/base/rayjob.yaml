@@ -108,8 +108,8 @@ spec:
                 timeoutSeconds: 5
                 failureThreshold: 60
               resources:
-                requests: {cpu: "2", memory: 16Gi}
-                limits: {memory: 16Gi}
+                requests: {cpu: "2", memory: 24Gi}
+                limits: {memory: 24Gi}  # docs/kubernetes.md adds this up, for ViT-L.
               securityContext: *unprivileged
               volumeMounts:
                 - &memory-mount {name: shared-mem, mountPath: /dev/shm}

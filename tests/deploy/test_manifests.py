@@ -22,6 +22,7 @@ from tests.deploy.manifests import (
     edited_overlay,
     of_kind,
     pod_templates,
+    quantity,
     render,
 )
 from tests.helpers import ROOT
@@ -197,6 +198,21 @@ def test_the_overlays_storage_class_reaches_the_shared_volumes(tmp_path):
     claims = of_kind(render(path.parent), "PersistentVolumeClaim")
     on_nfs = {c["metadata"]["name"] for c in claims if c["spec"].get("storageClassName") == "nfs"}
     assert on_nfs == {"cache", "data", "studies"}
+
+
+@NEEDS_KUBECTL
+@pytest.mark.parametrize(("name", "gpus"), [("base", 1), ("overlays/multi-gpu", 4)])
+def test_the_pods_have_the_memory_that_the_page_adds_up(name, gpus):
+    table = _text(ROOT / "docs/kubernetes.md").partition("## Memory")[2].partition("\n## ")[0]
+    rows = re.findall(r"(?m)\| ([\d.]*) ?\| ([\d.]*) ?\|$", table)
+    pods = pod_templates(render(K8S / name))
+    for column, (role, copies) in enumerate([("head", 1), ("worker", gpus)]):
+        *parts, total = (float(row[column] or 0) for row in rows)
+        assert total == pytest.approx(sum(parts))
+        resources = pods[role]["spec"]["containers"][0]["resources"]
+        assert resources["requests"]["memory"] == resources["limits"]["memory"]
+        # Ray kills workers at 95% of a pod's memory.
+        assert copies * total * 2**30 < 0.95 * quantity(resources["limits"]["memory"])
 
 
 def test_the_lock_suits_the_project_and_the_manifests():

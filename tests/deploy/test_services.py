@@ -8,7 +8,7 @@ import pytest
 from pyarrow import fs
 
 from tests import namespaces as clusters
-from tests.deploy.manifests import NEEDS_KUBECTL, edited_overlay, render
+from tests.deploy.manifests import K8S, NEEDS_KUBECTL, edited_overlay, of_kind, render
 from tests.deploy.pods import DASHBOARD, Pods
 from tests.helpers import LONG, PRETRAINED, command, write_images, write_space
 from tests.namespaces import NODE, Cluster
@@ -102,5 +102,9 @@ def test_a_study_runs_on_the_manifests_services(tmp_path, monkeypatch, storage):
             stored = cluster.s3.get_file_info(fs.FileSelector("studies", recursive=True))
             assert {"pt", "html", "safetensors"} <= {file.extension for file in stored}
             assert not any(pods.folder("artifacts").iterdir())
+            (check,) = of_kind(render(K8S / "overlays/check"), "RayJob")
+            status, output = pods.submit(check["spec"]["entrypoint"])
+            assert status == "SUCCEEDED", output
+            assert NODE in (pods.folder("studies") / "first-check.json").read_text()
         else:
             assert list(pods.folder("artifacts").rglob("report.html"))
