@@ -9,6 +9,7 @@ import os
 import re
 import secrets
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -49,7 +50,9 @@ class Pods:
     def start_ray(self, role):
         cluster, container = self.job["rayClusterSpec"], self._container(role)
         if role == "head":
-            own = ["--head", f"--temp-dir={self.cluster.private}/ray"]
+            # A new pod has none of the last head's files.
+            shutil.rmtree(scratch := self.cluster.private / "ray", ignore_errors=True)
+            own = ["--head", f"--temp-dir={scratch}"]
             options = cluster["headGroupSpec"]["rayStartParams"] | {"node-ip-address": HEAD}
         else:
             wait = f"until ray health-check --address {HEAD}:6379; do sleep 5; done"
