@@ -93,6 +93,7 @@ class Cuda(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
+        kwargs.pop("pin_memory", None)
         if name == "__get__":
             place = place_of(args[0])
             told = {"device": place, "is_cuda": place != CPU, "is_cpu": place == CPU}

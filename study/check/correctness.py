@@ -26,7 +26,7 @@ from study.training.distributed import WorkerGroup
 
 
 def _model_and_images(architecture: Architecture, device: torch.device) -> tuple[nn.Module, Tensor]:
-    images = to_images(problems.patterns(8, 0, architecture.image_size).pixels, device)
+    images = to_images(problems.pixels(8, 0, architecture.image_size), device)
     return problems.new_model(architecture).requires_grad_(False).to(device), images
 
 
@@ -116,7 +116,7 @@ def _broken(attacker: Attacker, name: str, radius: float, pixels: np.ndarray) ->
 
 
 def attacks(device: torch.device) -> str:
-    pixels = problems.patterns(4, 0).pixels
+    pixels = problems.pixels(4, 0)
     attacker = Attacker(problems.new_model(problems.VIT), pixels, device)
     names = PRESETS["standard"]
     weak = [name for name in names if not _broken(attacker, name, 0.3, pixels).all()]

@@ -117,11 +117,12 @@ def check_side_by_side(
 
 def _collect(pending: dict[Any, tuple[str, list[str]]], deadline: float) -> Iterator[Finding]:
     """`pending` has each process's pipe, with its device and the checks that are still to come."""
+    ready: list[Any]
     while pending and (ready := wait(list(pending), max(0, deadline - time.monotonic()))):
         for reader in ready:
             where, names = pending[reader]
             try:
-                yield reader.recv()  # type: ignore[union-attr]
+                yield reader.recv()
                 names.pop(0)
             except EOFError:
                 yield Finding(where, names[0], "failed", "its process died")

@@ -28,13 +28,15 @@ def settings_with(changes: dict[str, Any]) -> Settings:
     return validate({"data.source": "digits", "model.name": VIT.name} | changes)
 
 
-def patterns(count: int, seed: int, side: int = VIT.image_size) -> Split:
-    """Each class is one pattern of 4×4 pixels, repeated, under noise."""
+def pixels(count: int, seed: int, side: int = VIT.image_size) -> np.ndarray:
+    """The classes take turns. Each is one pattern of 4×4 pixels, repeated, under noise."""
     tiles = np.random.default_rng(0).choice([80, 175], (CLASSES, 3, 4, 4))
-    labels = np.arange(count) % CLASSES
-    pixels = np.tile(tiles[labels], (side // 4, side // 4))
-    noise = np.random.default_rng(seed).integers(-40, 41, pixels.shape)
-    return Split((pixels + noise).astype(np.uint8), labels, ())
+    clean = np.tile(tiles[np.arange(count) % CLASSES], (side // 4, side // 4))
+    return (clean + np.random.default_rng(seed).integers(-40, 41, clean.shape)).astype(np.uint8)
+
+
+def patterns(count: int, seed: int) -> Split:
+    return Split(pixels(count, seed), np.arange(count) % CLASSES, ())
 
 
 def new_trainer(group: WorkerGroup, changes: dict[str, Any] | None = None) -> Trainer:

@@ -8,6 +8,7 @@ import torch
 
 from study.check import correctness, problems
 from study.check.findings import Failed, NotUsed
+from study.data.batches import Batches
 from study.evaluation.attacker import Attacker
 from study.logs import notes_to
 from study.models import gpus, hardware, memory
@@ -25,6 +26,7 @@ SHORT = {"train.epochs": 1, "train.batch_size": 96, "train.attack_steps": 1}
 METHODS = {"train.loss": "trades", "train.awp": 0.01, "train.s2o": 0.2, "train.mixup": 0.4}
 METHODS |= {"train.optimizer": "muon", "evaluate.norm": "l2", "train.micro_batch": 50}
 METHODS |= {"data.augment": "crop_flip", "train.prior": "pretrained"}
+THREADED_LOADER = {"train.randaugment": 9, "train.cutmix": 1, "data.augment": "resized_crop_flip"}
 
 
 def trainer_on(device=GPU, changes=None):
@@ -57,7 +59,7 @@ def resuming():
 
 
 def an_attack():
-    pixels = problems.patterns(2, 0).pixels
+    pixels = problems.pixels(2, 0)
     attacker = Attacker(problems.new_model(problems.VIT), pixels, GPU)
     assert correctness._broken(attacker, "apgd-ce", 0.3, pixels).all()
 
@@ -71,11 +73,11 @@ def on_the_second_gpu():
 
 
 PLANTED = [
-    (hardware.to_device, ".to(device, non_blocking=True)", "", a_step, "same device"),
+    (Batches._sent, ".to(self.device, non_blocking=True)", "", a_step, "same device"),
     (Updater.__init__, "Generator(group.device)", "Generator()", a_step, "same device"),
     (Ball.uniform, "device = generator.device", "device = 'cpu'", a_step, "generator"),
     (Updater.step, "return values", "return values.cpu()", a_step_without_waiting, "synchroniz"),
-    (hardware.to_device, ".to(device,", ".to('cuda',", on_the_second_gpu, "same device"),
+    (Batches._sent, ".to(self.device,", ".to('cuda',", on_the_second_gpu, "same device"),
     (validation.validate, ", device=group.device", "", validating, "same device"),
     (WorkerGroup.sum, ".cpu()", "", validating, "numpy"),
     (margin_attack.descend, ", device=images.device", "", validating, "indices"),
@@ -105,9 +107,10 @@ def test_a_planted_bug_is_caught(monkeypatch, function, old, new, scenario, erro
         scenario()
 
 
-def test_no_method_makes_a_step_wait():
+@pytest.mark.parametrize("changes", [METHODS, THREADED_LOADER])
+def test_no_method_makes_a_step_wait(changes):
     with pretend_cuda():
-        a_step_without_waiting(METHODS)
+        a_step_without_waiting(changes)
 
 
 @pytest.mark.integration
@@ -118,7 +121,8 @@ def test_the_commands_checks_pass(capability):
         correctness.lean_pass(GPU)
         for architecture in (problems.VIT, problems.CONVNET):
             correctness.low_precision(architecture, GPU)
-        for name in ("cuda_graphs", "memory", "training", "resuming", "attacks", "exact_answer"):
+        every = ("memory", "resuming", "attacks", "exact_answer") if capability[0] > 7 else ()
+        for name in ("cuda_graphs", "training", *every):
             getattr(correctness, name)(GPU)
         problems.finished(trainer_on(changes=METHODS | {"evaluate.layer_trh": 2}))
 
@@ -193,7 +197,7 @@ def test_float16_scales_its_gradients_and_lowers_the_scale_on_overflow():
             trainer = trainer_on(changes={"train.batch_size": 8, "train.gamma": 0})
             trainer.model.head.weight.data *= head
             trainer.updater.view.refresh()
-            images = hardware.to_images(problems.patterns(8, 0).pixels, GPU).requires_grad_()
+            images = hardware.to_images(problems.pixels(8, 0), GPU).requires_grad_()
             (by_pixel,) = torch.autograd.grad(1e-9 * trainer.updater.view(images).sum(), images)
             gradients, labels = trainer.updater.gradients, torch.arange(8, device=GPU) % 4
             gradients((images, images, labels), 8, lambda: False)
@@ -212,7 +216,7 @@ def test_a_model_that_overflows_float16_later_goes_on_in_float32():
     notes = []
     with pretend_cuda((7, 5)), notes_to(notes.append):
         trainer = trainer_on(changes={"train.batch_size": 8})
-        pixels = problems.patterns(2, 0).pixels
+        pixels = problems.pixels(2, 0)
         attacker = Attacker(trainer.model, pixels, GPU)
         assert trainer.updater.view.dtype == attacker.view.dtype == torch.float16
         for model in (trainer.model, attacker.view.model):

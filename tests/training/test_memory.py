@@ -42,7 +42,7 @@ def two_steps(memory, when="forward", group=None):
     settings = problems.new_trainer(WorkerGroup(CPU), RECIPE).settings
     model = with_memory_for(problems.new_model(problems.VIT), memory, when)
     updater, rows = Updater(model, settings, group, 10, torch.float32), group.rows(16)
-    images = torch.tensor(problems.patterns(16, 0).pixels) / 255
+    images = torch.tensor(problems.pixels(16, 0)) / 255
     labels = torch.arange(16) % 4
     terms = [updater.step(step, images[rows], labels[rows], 16) for step in range(2)]
     return model.state_dict(), group.sum(torch.stack(terms))
@@ -106,7 +106,7 @@ def test_an_attack_finds_the_same_points(name):
         model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 4))
         model[1].weight.data = torch.randn(4, 768, generator=torch.Generator().manual_seed(0))
         model[1].bias.data = -0.5 * model[1].weight.data.sum(1)
-        pixels, rows = problems.patterns(8, 0).pixels, np.arange(8)
+        pixels, rows = problems.pixels(8, 0), np.arange(8)
         attacker = Attacker(with_memory_for(model, memory, layer="1"), pixels[:2], CPU)
         labels = model[1].forward(torch.tensor(pixels).flatten(1) / 255).argmax(1).numpy()
         return attacker(Batch(Attack(name, Ball("linf", 0.2), 0, 1, False), rows, pixels, labels))
@@ -119,7 +119,7 @@ def test_an_attack_finds_the_same_points(name):
 def test_a_view_that_runs_out_is_not_taken_for_one_that_cannot_round(monkeypatch):
     monkeypatch.setattr("study.evaluation.views.fast_dtype", lambda _: torch.bfloat16)
     model = with_memory_for(problems.new_model(problems.VIT), 4, "backward")
-    assert Attacker(model, problems.patterns(16, 0).pixels, CPU).view is not None
+    assert Attacker(model, problems.pixels(16, 0), CPU).view is not None
 
 
 def test_other_errors_and_one_image_too_many_are_raised():
