@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from study.errors import InputError, StudyError, cause
 from study.files import cache_folder, replacing
@@ -97,7 +97,7 @@ class Packed:
 File = str | Packed
 
 
-def open_file(file: File) -> Image.Image:
+def open_file(file: File) -> ImageFile.ImageFile:
     if isinstance(file, str):
         return Image.open(file)
     if not (content := file.shard.read(file.row)):
