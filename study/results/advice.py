@@ -39,8 +39,9 @@ def for_model(card: dict[str, Any], evaluation: Result | None, folder: str) -> l
         return [Step("Finish the training", "Run its command again, and it resumes.")]
     flat, history = as_they_ran(card["settings"]), history_of(card)
     steps = training_steps(flat, history, card["data"]["images"], folder, folder)
-    if not evaluation or evaluation["autoattack"] is None:
-        reason = "It has no AutoAttack score on the test images, which is the figure to publish."
+    tested = evaluation["images"] if evaluation and evaluation["autoattack"] is not None else 0
+    if tested < card["data"]["images"]["test"]:
+        reason = "The figure to publish is AutoAttack's, on all the test images."
         steps.insert(0, Step("Score it", reason, (command("evaluate", folder),)))
     return steps + using(folder, evaluation)
 
