@@ -4,9 +4,9 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from study.pipeline.saved_settings import space_from
 
 from study.command import study_launch
+from study.pipeline.saved_settings import space_from
 from study.results.advice import training_steps
 from study.results.conclusions import conclusion, next_steps
 from study.results.judgement import judged_summary
