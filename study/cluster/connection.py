@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 import ray
 from ray._private import auto_init_hook, ray_constants
-from ray._raylet import GcsClient
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+from ray._raylet import GcsClient  # type: ignore[attr-defined]
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 
 from study import cluster
 from study.cluster.reaper import reaping

@@ -27,7 +27,7 @@ class WinnerTest:
         self.is_new = (before := self._last_winner()) != winner.number
         if self.is_new:
             # Older studies did not record theirs. The new one counts before it has a score.
-            for number in [before] * (before is not None) + [winner.number]:
+            for number in (winner.number,) if before is None else (before, winner.number):
                 self.folder.journal.mark_tested(number)
 
     def early_summary(self) -> Summary | None:
