@@ -68,7 +68,7 @@ def scanning(folder: Path, count: int, shape: tuple[int, int], size: int) -> Non
 def inside_training(title: str, name: str, changes: dict[str, object], scratch: Path) -> None:
     space, group = read_space(name, overrides(changes)[1::2]), WorkerGroup(hardware.best_device())
     trainer = Inputs.gather(space).new_trainer(space.base, group)
-    load, waits = trainer.batches.load, []
+    load, waits = trainer.batches.on_device, []
 
     def timed_load(*arguments: object) -> object:
         batch = []
@@ -76,11 +76,11 @@ def inside_training(title: str, name: str, changes: dict[str, object], scratch: 
         return batch[0]
 
     trainer.model.train()
-    trainer.batches.load = timed_load
+    trainer.batches.on_device = timed_load
     step = statistics.mean([seconds(trainer.take_step) for _ in range(7)][1:])
-    trainer.batches.load = load
-    # A thread makes the next batch during the step, so the wait alone would hide its cost.
-    making = statistics.median(seconds(lambda: trainer.batches.make(0, slice(None))) for _ in "abc")
+    trainer.batches.on_device = load
+    # Threads make batches ahead, so the wait would hide their cost. None is made past the end.
+    making = statistics.median(seconds(lambda: load(trainer.steps, slice(None))) for _ in "abc")
 
     trainer.best_weights = copy.deepcopy(trainer.model.state_dict())  # As after any epoch.
     store = Checkpoints(str(scratch))
