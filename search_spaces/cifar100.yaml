@@ -4,7 +4,7 @@ name: cifar100
 
 data:
   source: cifar100
-  augment: crop_flip
+  augment: shift_flip
   holdout: 0.04            # 2,000 of the training images for validation
 
 model:
@@ -13,10 +13,10 @@ model:
 
 train:
   loss: at
-  epochs: 40
+  epochs: 3                # of a search trial
   batch_size: 128
-  attack_steps: 10
-  learning_rate: {low: 3e-5, high: 3e-4, log: true}
+  attack_steps: 3
+  learning_rate: {low: 2e-4, high: 2e-3, log: true}
   learning_rate_warmup: 0.05
   epsilon_warmup: 0.1
   cutmix: 1
@@ -31,4 +31,6 @@ evaluate:
   epsilon: 8/255           # on all 10,000 test images, as RobustBench does
 
 search:
-  trials: 16
+  trials: 12
+  final_epochs: 40         # the best settings are then trained again, for this long
+  finalists: 1

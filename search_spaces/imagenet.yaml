@@ -8,7 +8,7 @@ name: imagenet
 data:
   source: imagenet
   resize: center_crop      # the shorter side to 256, then the middle 224
-  augment: crop_flip
+  augment: resized_crop_flip
 
 model:
   name: vit_base_patch16_224.augreg_in21k
@@ -16,11 +16,11 @@ model:
 
 train:
   loss: at
-  epochs: 20
+  epochs: 1                # of a search trial
   batch_size: 1024
-  micro_batch: 64          # lower it if a GPU runs out of memory; the update stays the same
   attack_steps: 2
-  learning_rate: 2e-4
+  learning_rate: 5e-4
+  weight_decay: 0.05
   learning_rate_warmup: 0.05
   epsilon_warmup: 0.1
   label_smoothing: 0.1
@@ -35,5 +35,6 @@ evaluate:
 
 search:
   trials: 8
-  finalists: 2
+  final_epochs: 20         # the best setting is then trained again, for this long
+  finalists: 1
   workers_per_trial: 4     # GPUs that share each batch

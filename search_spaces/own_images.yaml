@@ -1,10 +1,10 @@
-# A template for your own images: copy it, and go through it from the top. The recipe is ours, not
-# the paper's, and only a few steps of it are tested. --estimate says what it will cost you.
+# A template for a search of your own, where `auto` leaves you too little say. Copy it, and go
+# through it from the top. Only a few steps of it are tested. --estimate says what it will cost.
 name: own_images
 
 data:
   source: photos           # a folder of classes, or a CSV file of path, label and perhaps group
-  augment: crop_flip       # `crop` if left and right matter, as in text or X-rays
+  augment: shift_flip      # `shift` if left and right matter, as in text or X-rays
   balance: false           # true draws rare classes as often as common ones
   # extra: generated/      # more images for training only, as a folder or an .npz
 
@@ -14,15 +14,14 @@ model:
   depth: null              # such as 4, to keep only the first blocks on a CPU
 
 train:
-  epochs: 20
+  epochs: 3                # of a search trial
   batch_size: 64
   attack_steps: 3
-  # micro_batch: 16        # if memory runs out
-  learning_rate: {low: 5e-5, high: 5e-4, log: true}
+  learning_rate: {low: 3e-4, high: 3e-3, log: true}
   prior: pretrained        # γ pulls the weights towards where they started
-  gamma: {low: 1e-6, high: 1e-2, log: true}
+  gamma: {low: 1e-6, high: 1e-3, log: true}
   sigma: {low: 0.002, high: 0.08, log: true}
-  epsilon: {low: 3/255, high: 6/255}   # around evaluate.epsilon
+  epsilon: {low: 4/255, high: 6/255}   # at or above evaluate.epsilon
 
 evaluate:
   epsilon: 4/255           # how far an attacker may change each pixel. Choose it before you look.
@@ -31,4 +30,5 @@ evaluate:
 
 search:
   trials: 12
+  final_epochs: 15         # the best settings are then trained again, for this long
   # min_clean: 0.9         # the clean accuracy that the winner must keep

@@ -12,9 +12,10 @@ model:
 train:
   loss: at
   epochs: 6
-  batch_size: 32
+  passes_per_epoch: 2
+  batch_size: 64
   attack_steps: 2
-  learning_rate: {low: 3e-4, high: 1.2e-3, log: true}   # every arm searches this too
+  learning_rate: {low: 2e-3, high: 6e-3, log: true}   # every arm searches this too
 
 arms:                      # the first is the one that the others are compared with
   base: {}
@@ -23,7 +24,7 @@ arms:                      # the first is the one that the others are compared w
   S2O:
     train: {s2o: {low: 0.02, high: 0.4, log: true}}
   AWP:
-    train: {awp: {low: 1e-3, high: 0.03, log: true}}
+    train: {awp: {low: 1e-4, high: 1e-3, log: true}}
   TrH:
     train: {sigma: {low: 0.01, high: 0.1, log: true}}
 

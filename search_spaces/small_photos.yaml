@@ -4,7 +4,7 @@ name: small_photos
 
 data:
   source: images
-  augment: none            # in so few steps, crops and flips can keep a model from learning at all
+  augment: shift_flip
   train_limit: 4000
   val_limit: 300
 
@@ -12,15 +12,16 @@ model:
   name: vit_tiny_patch16_224.augreg_in21k_ft_in1k
   image_size: 32
   patch_size: 8
-  depth: 4
+  depth: 6
 
 train:
-  epochs: 4
+  epochs: 1                # of a search trial
   batch_size: 32
   attack_steps: 2
-  gamma: {low: 1e-6, high: 1e-3, log: true}
-  sigma: {low: 0.005, high: 0.08, log: true}
-  epsilon: {low: 6/255, high: 12/255}
+  learning_rate: 2.5e-3
+  gamma: {low: 1e-7, high: 1e-4, log: true}
+  sigma: {low: 0.01, high: 0.08, log: true}
+  epsilon: {low: 8/255, high: 11/255}
 
 evaluate:
   epsilon: 8/255
@@ -28,3 +29,5 @@ evaluate:
 
 search:
   trials: 6
+  final_epochs: 8          # the best settings are then trained again, for this long
+  finalists: 2

@@ -11,13 +11,14 @@ model:
 
 train:
   loss: at
-  epochs: 12
-  batch_size: 32
+  epochs: 2                # of a search trial
+  passes_per_epoch: 1.5
+  batch_size: 64
   attack_steps: 2
-  learning_rate: 1.5e-3
-  gamma: {low: 1e-6, high: 3e-3, log: true}    # weight of ‖θ‖²
-  sigma: {low: 0.005, high: 0.12, log: true}   # TrH has the weight σ²/2
-  epsilon: {low: 0.1, high: 0.25}              # radius of the training attack
+  learning_rate: 4e-3
+  gamma: {low: 1e-7, high: 1e-4, log: true}    # weight of ‖θ‖²
+  sigma: {low: 0.01, high: 0.08, log: true}    # TrH has the weight σ²/2
+  epsilon: {low: 0.18, high: 0.22}             # radius of the training attack
 
 evaluate:
   norm: linf
@@ -25,3 +26,5 @@ evaluate:
 
 search:
   trials: 12
+  final_epochs: 14         # the best settings are then trained again, for this long
+  finalists: 2

@@ -66,6 +66,8 @@ def read_request(space: str | Path | None, overrides: Sequence[str], data: str |
     is_bundled = path.parent.name == "search_spaces" and twin and twin.read_bytes() == content
     bundled = Bundled(path.stem, hashlib.sha256(content).hexdigest()) if is_bundled else None
     settings = {"name": path.stem} | _dotted(document)
+    if "train.epochs" in Request(None, overrides).applied_to({}):
+        settings.pop("search.final_epochs", None)  # Whoever sets the epochs means the winner's.
     return Request(settings, overrides, data, bundled, is_path=path == Path(space))
 
 

@@ -193,3 +193,12 @@ def test_any_value_is_accepted_or_refused_by_name(key, value):
 
 def test_the_settings_page_is_current():
     assert markdown_table() in (ROOT / "docs" / "settings.md").read_text("utf-8")
+
+
+def test_epochs_that_are_set_are_the_winners_too():
+    def final_epochs(*overrides):
+        return read_space("trh_gamma", overrides).base.search.final_epochs
+
+    assert final_epochs("train.batch_size=8") > 3
+    assert final_epochs("train.epochs=3") is final_epochs("train={epochs: 3}") is None
+    assert final_epochs("search.final_epochs=9", "train.epochs=3") == 9

@@ -47,21 +47,21 @@ class TrainSettings(Section):
     """Compute each block's activations again in the backward pass, instead of keeping them."""
     compile: bool | None = may_change(None, older=False)
     """On a GPU, try CUDA graphs and `torch.compile` for the attack. `null`: in a long run."""
-    optimizer: Annotated[Literal["muon", "adam", "sgd"], AnyCase] = changes_result("adam")
-    """`adam`, `sgd`, or `muon` for the inner linear layers with Adam for the rest."""
-    learning_rate: Positive = changes_result(5e-4)
+    optimizer: Annotated[Literal["muon", "adam", "sgd"], AnyCase] = changes_result("muon")
+    """`muon` (for the inner linear layers, with Adam for the rest), `adam` or `sgd`."""
+    learning_rate: Positive = changes_result(1e-3)
     """The peak rate, reached after the warm-up."""
     schedule: Annotated[Literal["linear", "cosine"], AnyCase] = changes_result(
-        "cosine", older="cosine"
+        "linear", older="cosine"
     )
     """How the rate then falls to 0: `linear` or `cosine`."""
     weight_decay: NonNegative = changes_result(0.0, older=0.0)
     """Decoupled decay of the matrices and kernels, as in AdamW, such as 0.05. 0 is off."""
     momentum: Annotated[Share, Field(lt=1)] = changes_result(0.9)
     """SGD's and Muon's momentum, and Adam's first β."""
-    learning_rate_warmup: Share = changes_result(0.2)
+    learning_rate_warmup: Share = changes_result(0.1)
     """The share of the steps over which the learning rate rises."""
-    linear_probe: bool = changes_result(False, older=False)
+    linear_probe: bool = changes_result(True, older=False)
     """Start a new head as a ridge regression on the starting network's features."""
     clean_start: Annotated[Share, Field(le=0.5)] = changes_result(0.0, older=0.0)
     """The share of the steps, at the start, that train with no attack."""
@@ -80,6 +80,6 @@ class TrainSettings(Section):
     swa: Annotated[Share, Field(lt=1)] = changes_result(0.0)
     """The decay of a moving average of the weights, such as 0.995. 0 is off."""
     awp: NonNegative = changes_result(0.0, ordinary=0, costliest=max)
-    """ρ of adversarial weight perturbation, such as 0.01 (0.005 for TRADES). 0 is off."""
+    """ρ of adversarial weight perturbation, such as 3e-4 for a pretrained ViT. 0 is off."""
     s2o: Share = changes_result(0.0, ordinary=0, costliest=max)
     """α of second-order statistics optimisation, such as 0.1 (0.3 for TRADES). 0 is off."""
