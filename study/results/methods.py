@@ -113,13 +113,8 @@ def _objective(flat: Flat) -> list[str]:
             f" on adversarial examples from {attacks.get(attack, f'the custom attack “{attack}”')}"
             f" at an {NORMS[flat['evaluate.norm']]} radius of {radius(epsilon)}"
         )
-        clean, rising = flat["train.clean_start"], flat["train.epsilon_warmup"]
-        phases = [
-            f"was 0 for the first {_percent(clean)}" * bool(clean),
-            f"rose linearly over the {'next' if clean else 'first'} {_percent(rising)}"
-            * bool(rising),
-        ]
-        schedule = f"That radius {joined(phases)} of the steps." * any(phases)
+        if rising := flat["train.epsilon_warmup"]:
+            schedule = f"That radius rose linearly over the first {_percent(rising)} of the steps."
     else:
         text += " with no attack"
     gamma, sigma = flat["train.gamma"], flat["train.sigma"]

@@ -11,7 +11,7 @@ from study.settings.schema import DECLARED
 from study.settings.space import Space
 from study.settings.stored import changes_between
 from study.settings.validation import validate_as
-from study.store.manifest import JOURNAL, Manifest, read_manifest, require_manifest
+from study.store.manifest import Manifest, read_manifest, require_manifest
 
 # So that the given settings can be checked first
 UNTIL_PLANNED = {"model.name": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"}
@@ -26,41 +26,42 @@ class Launch:
     bundled: Bundled | None = None
     """The bundled space that the settings came from."""
     note: str = ""
-    needs_plan: bool = False
-    """Whether the settings that are not `written` are yet to be chosen."""
+    to_plan: Space | None = None
+    """The request, if its other settings are to be chosen. A study with trials keeps its plan."""
+
+    @property
+    def needs_plan(self) -> bool:
+        return self.to_plan is not None
 
 
 def plan_launch(request: Request, folder: Path) -> Launch:
     manifest = read_manifest(folder) if request.file is not None else require_manifest(folder)
     if manifest:
         manifest.stored_space()  # So that a damaged study.json is blamed, and not the request.
-    if request.file is not None and _needs_plan(request, folder, manifest):
-        launch = replace(_with_file(request, folder, UNTIL_PLANNED), needs_plan=True)
-    elif manifest and request.file is None:
+    to_plan = _space_to_plan(request, manifest)
+    if manifest and request.file is None:
         launch = _with_own_settings(request, folder, manifest)
     elif manifest and _bundled_space_may_have_changed(request, manifest):
         launch = _with_changed_bundled_space(request, folder, manifest)
     else:
-        launch = _with_file(request, folder, _former_defaults(manifest) if manifest else {})
+        fresh = UNTIL_PLANNED if to_plan else {}
+        launch = _with_file(request, folder, _former_defaults(manifest) if manifest else fresh)
     check_source(launch.space.base.data)
-    return launch
+    return replace(launch, to_plan=to_plan)
 
 
-def _needs_plan(request: Request, folder: Path, manifest: Manifest | None) -> bool:
-    """A stored plan stands, unless the request has changed before any trial has begun."""
+def _space_to_plan(request: Request, manifest: Manifest | None) -> Space | None:
+    """None if no plan is asked for, or if the stored one was made for this same request."""
     flat = request.applied_to(request.file or {})
-    if not validate_as(bool, "plan", flat.get("plan", False)):
-        return False
+    if request.file is None or not validate_as(bool, "plan", flat.get("plan", False)):
+        return None
     if flat.get("arms") or flat.get("seeds"):
         raise InputError("plan: a plan is for one method. Drop arms and seeds, or set plan: false.")
-    if not manifest:
-        return True
-    from study.store.journal import Journal  # It brings in Optuna, which a new study can wait for.
-
-    if any(trial.state != "failed" for trial in Journal(folder / JOURNAL).trials):
-        return False
-    asked, stored = Space.from_flat(UNTIL_PLANNED | flat).flat(), manifest.stored_space().flat()
-    return set(flat) != set(manifest.written or ()) or any(asked[k] != stored[k] for k in flat)
+    space = Space.from_flat(UNTIL_PLANNED | flat)
+    if not manifest or set(flat) != set(manifest.written or ()):
+        return space
+    asked, stored = space.flat(), manifest.stored_space().flat()
+    return space if any(asked[key] != stored[key] for key in flat) else None
 
 
 def _with_file(request: Request, folder: Path, defaults: dict[str, Any]) -> Launch:

@@ -31,8 +31,7 @@ def learning_rate_at(step: int, steps: int, train: TrainSettings) -> float:
 
 def radius_share(step: int, steps: int, train: TrainSettings) -> float:
     """The share of the training radius that this step's attack has."""
-    clean = int(train.clean_start * steps)
-    return warmup(step - clean, steps, train.epsilon_warmup) if step >= clean else 0.0
+    return warmup(step, steps, train.epsilon_warmup)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -72,8 +72,8 @@ def test_the_scheduled_training_fills_the_time(images, step, seconds, groups, tr
 
 def test_data_alone_asks_for_a_plan_and_bad_settings_are_refused_before_it(tmp_path):
     launch = study_launch(None, ["train.sigma=0.02"], "digits", tmp_path / "study")
-    assert launch.needs_plan and "train.sigma" in launch.written
-    assert not study_launch("trh_gamma", [], None, tmp_path / "study").needs_plan
+    assert launch.to_plan and "train.sigma" in launch.written
+    assert not study_launch("trh_gamma", [], None, tmp_path / "study").to_plan
     for wrong, cause in (("search.hours=null", "search.hours"), ("seeds=[1, 2]", "one method")):
         with pytest.raises(InputError, match=cause):
             study_launch(None, [wrong], "digits", tmp_path / "study")

@@ -79,7 +79,6 @@ def schedule(
     train, search, threat = settings.train, settings.search, settings.evaluate
     workers = search.workers_per_trial
     one_pass = counts.train / min(train.batch_size, counts.train) * timing.step_seconds
-    one_pass *= 1 - train.clean_start / 2
     validated = validation_seconds(timing) / workers
     scored = scoring_seconds(timing, threat.preset, counts.classes)
     scored += len(threat.curve) * scoring_seconds(timing, "fast", counts.classes) / 2

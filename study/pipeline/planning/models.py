@@ -15,7 +15,7 @@ BASE = "vit_base_patch16_224.augreg_in21k"
 SIZES = (
     (TINY, 1 / 3, 4),
     (TINY, 1 / 2, 4),
-    (TINY, 1, 4),
+    (TINY, 1 / 2, 8),
     (TINY, 1, 8),
     (SMALL, 1, 8),
     (BASE, 1, 8),

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from study.cluster.pool import Pool, open_pool
@@ -18,6 +19,8 @@ from study.pipeline.worker_setup import WorkerSetup
 from study.results.console import duration, say
 from study.settings.schema import Settings
 from study.settings.space import Space
+from study.store.journal import Journal
+from study.store.manifest import JOURNAL
 from study.store.resuming import Launch
 from study.training.inputs import Inputs
 from study.training.timing import Timing
@@ -30,11 +33,16 @@ TIMING_SHARE, LONGEST_TIMING = 0.008, 30
 
 def planned(launch: Launch, started: float | None = None) -> tuple[Launch, Inputs]:
     """The launch with its plan, if it needs one, and its inputs."""
-    if not launch.needs_plan:
+    if not launch.to_plan or _has_trials(launch.folder):
         return launch, Inputs.gather(launch.space)
-    planner = Planner(launch.space, set(launch.written or ()), started or time.monotonic())
+    planner = Planner(launch.to_plan, set(launch.written or ()), started or time.monotonic())
     inputs = planner.plan()
-    return replace(launch, space=planner.space, needs_plan=False), inputs
+    return replace(launch, space=planner.space, to_plan=None), inputs
+
+
+def _has_trials(folder: Path) -> bool:
+    path = folder / JOURNAL
+    return path.exists() and any(trial.state != "failed" for trial in Journal(path).trials)
 
 
 class Planner:
