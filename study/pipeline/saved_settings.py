@@ -34,7 +34,7 @@ def space_from(
             f"{folder} was trained with code of its own, which is never run unasked. If you trust "
             f"that code, add --set {word}. To train without it, add --set 'imports=[]'."
         )
-    flat = {
+    flat: dict[str, Any] = {
         key: value
         for key, value in flatten(
             saved | {"data": for_source(saved["data"], given.get("data.source"))}

@@ -1,7 +1,6 @@
 """A model folder's pages for people: its model card, README.md, and its report."""
 
 from pathlib import Path
-from typing import Any
 
 from study.errors import InputError
 from study.files import write_bytes
@@ -9,14 +8,13 @@ from study.models.folder import read_card
 from study.models.outputs import CARD, README, WEIGHTS, is_signed, signed
 from study.models.preprocessing import preprocessing
 from study.results.console import say
-from study.results.judgement import figures, judged
+from study.results.judgement import Result, figures, judged
 from study.results.markup import as_markdown, in_markdown
-from study.results.methods import methods_paragraph, model_phrase
+from study.results.methods import Card, methods_paragraph, model_phrase
 from study.results.report.model_page import write_model_report
 from study.results.robustbench import submission
 from study.results.wording import threat_of
 
-Card = Result = dict[str, Any]
 MOST_CLASSES = 100
 
 

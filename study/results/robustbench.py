@@ -38,7 +38,7 @@ def submission(
             break
     else:
         return {}, []
-    norm, epsilon = map((result or settings["evaluate"]).get, ("norm", "epsilon"))
+    norm, epsilon = ((result or settings["evaluate"])[key] for key in ("norm", "epsilon"))
     standard = result and result["autoattack"]
     facts = {
         "Architecture": model_phrase(card),
