@@ -40,7 +40,7 @@ def space_from(
             saved | {"data": for_source(saved["data"], given.get("data.source"))}
         ).items()
         if key in _FROM_THE_SEARCH or not key.startswith("search.")
-    } | {"arms": {}, "seeds": []}
+    } | {"arms": {}, "seeds": [], "plan": False}
     if flat.get("train.epsilon") == flat.get("evaluate.epsilon"):
         flat["train.epsilon"] = None  # Stored filled in, but it follows the other.
     weights = given.get("model.weights")

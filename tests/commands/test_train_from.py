@@ -47,6 +47,7 @@ def test_a_winner_keeps_its_threat_and_leaves_its_search_behind(tmp_path):
     def as_a_winner(card):
         card["settings"]["model"] |= {"image_size": 16, "input_size": 8}
         card["settings"]["search"] |= {"start": [{"gamma": 1e-4}], "workers_per_trial": 4}
+        card["settings"] |= {"plan": True}
 
     folder = edited(FORMAT_1 / "model", tmp_path / "model", as_a_winner)
     space = space_from(folder, ["train.batch_size=2", "evaluate.epsilon=0.1"])
