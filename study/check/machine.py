@@ -117,8 +117,10 @@ def check_side_by_side(
 
 def _collect(pending: dict[Any, tuple[str, list[str]]], deadline: float) -> Iterator[Finding]:
     """`pending` has each process's pipe, with its device and the checks that are still to come."""
-    ready: list[Any]
-    while pending and (ready := wait(list(pending), max(0, deadline - time.monotonic()))):
+    while pending:
+        ready: list[Any] = wait(list(pending), max(0, deadline - time.monotonic()))
+        if not ready:
+            break
         for reader in ready:
             where, names = pending[reader]
             try:

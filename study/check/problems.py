@@ -43,6 +43,7 @@ def new_trainer(group: WorkerGroup, changes: dict[str, Any] | None = None) -> Tr
     settings = {
         "data.augment": "none",
         "evaluate.epsilon": 0.03,
+        "train.linear_probe": False,  # It alone would solve the task.
         "train.optimizer": "adam",
         "train.learning_rate": 2e-3,
         "train.epochs": 2,

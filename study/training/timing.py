@@ -31,9 +31,9 @@ class Timing:
         return forward * self.forward_seconds + gradient * self.gradient_seconds
 
 
-def _skip_the_clean_start(trainer: Trainer) -> None:
-    """Its steps have no attack, and cost less than the others. The first may also fit the head."""
-    trainer.step = max(1, int(trainer.settings.train.clean_start * trainer.steps))
+def _skip_the_first_step(trainer: Trainer) -> None:
+    """It may also fit the head."""
+    trainer.step = 1
     trainer.model.train()
 
 
@@ -53,7 +53,7 @@ def time_trial(trainer: Trainer, step_seconds: float = 0.5, pass_seconds: float 
             resident.append(psutil.Process().memory_info().rss)
         return float(np.median(times[1:]))
 
-    _skip_the_clean_start(trainer)
+    _skip_the_first_step(trainer)
     step = seconds(trainer.take_step, step_seconds)
     count = trainer.settings.evaluate.batch_size or attack_batch_size(
         trainer.model.image_size, group.device
@@ -79,7 +79,7 @@ def peak_tensor_bytes(new_trainer: Callable[[], Trainer], device: torch.device) 
 
     def train() -> None:
         trainer = new_trainer()
-        _skip_the_clean_start(trainer)
+        _skip_the_first_step(trainer)
         for _ in range(2):  # The optimiser's state exists from the second step.
             trainer.take_step()
 
