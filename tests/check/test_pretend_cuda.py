@@ -25,7 +25,7 @@ from tests.pretend_cuda import GPU, pretend_cuda
 SHORT = {"train.epochs": 1, "train.batch_size": 96, "train.attack_steps": 1}
 METHODS = {"train.loss": "trades", "train.awp": 0.01, "train.s2o": 0.2, "train.mixup": 0.4}
 METHODS |= {"train.optimizer": "muon", "evaluate.norm": "l2", "train.micro_batch": 50}
-METHODS |= {"data.augment": "crop_flip", "train.prior": "pretrained"}
+METHODS |= {"data.augment": "crop_flip", "train.prior": "pretrained", "train.linear_probe": True}
 THREADED_LOADER = {"train.randaugment": 9, "train.cutmix": 1, "data.augment": "resized_crop_flip"}
 
 
