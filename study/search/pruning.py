@@ -16,7 +16,7 @@ def why_to_prune(trial: Trial, train: TrainSettings, arm: Sequence[Trial]) -> Pr
     """`arm` has the trials that it may be compared with."""
     epoch = len(trial.history)
     # A trial is weak by design while ε warms up, so it first gets an epoch at its full radius.
-    is_warm = epoch >= (train.clean_start + train.epsilon_warmup) * train.epochs + 1
+    is_warm = epoch >= train.epsilon_warmup * train.epochs + 1
     if trial.final_epochs or not is_warm or epoch == train.epochs:
         return None
     peers = [
