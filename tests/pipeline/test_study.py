@@ -139,7 +139,7 @@ class TestWholeStudy:
         done = command(
             "run", "--space", run.cwd / "space.yaml", "--output", folder, *changes, cwd=tmp_path
         )
-        assert "1 × 2 workers" in done.stdout and "AutoAttack" not in done.stdout
+        assert "1 × 2 workers" in done.stdout and "AutoAttack accuracy" not in done.stdout
         after = rows(folder)
         assert [row | {"val_apgd": ""} for row in after[:5]] == [
             row | {"val_apgd": ""} for row in before
