@@ -3,6 +3,9 @@
 name: auto
 plan: true
 
+train:
+  attack_steps: 2
+
 evaluate:
   epsilon: 8/255           # how far an attacker may change each pixel. Choose it before you look.
 

@@ -44,7 +44,8 @@ def test_every_candidate_is_tiled_by_its_patches_and_keeps_what_is_given(side, s
     size = size and size * (patch or 1)
     own = {"image_size": size, "patch_size": patch}
     written = {f"model.{key}" for key, value in own.items() if value}
-    for model in candidates(written, ModelSettings(name=PRETRAINED, **own), side):
+    for candidate in candidates(written, ModelSettings(name=PRETRAINED, **own), side):
+        model = candidate.settings
         assert not written & model.keys()
         chosen = model.get("model.image_size", size)
         assert chosen % model.get("model.patch_size", patch) == 0

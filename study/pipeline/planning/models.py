@@ -1,8 +1,8 @@
 """The models that a plan chooses from, cheapest first."""
 
 import math
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from study.models import backbones
 from study.models.folder import folder_of, load_model
@@ -11,41 +11,52 @@ from study.settings.sections.model import ModelSettings
 TINY = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 SMALL = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 BASE = "vit_base_patch16_224.augreg_in21k"
-# A name, the share of its blocks, and the patches along an image's side.
+
+
+class Size(NamedTuple):
+    name: str
+    share_of_blocks: float
+    grid: int
+    """Patches along an image's side."""
+    least_passes: float
+    """With time for fewer passes over the images, the next smaller model is more robust."""
+
+
 SIZES = (
-    (TINY, 1 / 3, 4),
-    (TINY, 1 / 2, 4),
-    (TINY, 1 / 2, 8),
-    (TINY, 1, 8),
-    (SMALL, 1, 8),
-    (BASE, 1, 8),
-    (BASE, 1, 14),
+    Size(TINY, 1 / 3, 4, 0),
+    Size(TINY, 1 / 2, 4, 0.25),
+    Size(TINY, 1 / 2, 8, 0.5),
+    Size(TINY, 1, 8, 5),
+    Size(SMALL, 1, 8, 10),
+    Size(BASE, 1, 8, 15),
+    Size(BASE, 1, 14, 15),
 )
 BLOCKS, PATCHES = 12, range(4, 17)
 
 
-def candidates(given: set[str], model: ModelSettings, side: int) -> list[dict[str, Any]]:
-    """Each one's `model` settings. What is `given` stays, and `side` is the images' usual one."""
+@dataclass(frozen=True)
+class Candidate:
+    settings: dict[str, Any]
+    least_passes: float = field(default=0, compare=False)
+
+
+def candidates(given: set[str], model: ModelSettings, side: int) -> list[Candidate]:
+    """What is `given` stays. `side` is the images' usual one."""
+
+    def left_open(values: dict[str, Any]) -> dict[str, Any]:
+        return {f"model.{k}": v for k, v in values.items() if f"model.{k}" not in given}
+
     if model.weights and (folder := folder_of(model.weights)):
-        own = asdict(load_model(folder).architecture)
-        sizes = [{key: own[key] for key in ("name", "patch_size", "depth")}]
-        sizes[0]["image_size"] = own["resized_to"] or own["image_size"]
-    else:
-        net = backbones.create(model.name) if "model.name" in given else None
-        sizes = [_sized(size, net, model, side) for size in SIZES]
-    found = [
-        {f"model.{k}": v for k, v in size.items() if f"model.{k}" not in given} for size in sizes
-    ]
+        own = load_model(folder).architecture
+        shape = {"name": own.name, "patch_size": own.patch_size, "depth": own.depth}
+        return [Candidate(left_open(shape | {"image_size": own.network_size}))]
+    net = backbones.create(model.name) if "model.name" in given else None
+    found = [Candidate(left_open(_sized(s, net, model, side)), s.least_passes) for s in SIZES]
     return [each for place, each in enumerate(found) if each not in found[:place]]
 
 
-def _sized(
-    size: tuple[str, float, int],
-    net: backbones.Net | None,
-    model: ModelSettings,
-    side: int,
-) -> dict[str, Any]:
-    name, share, grid = size
+def _sized(size: Size, net: backbones.Net, model: ModelSettings, side: int) -> dict[str, Any]:
+    name, share, grid, _ = size
     if net and not backbones.is_vit(net):
         is_fixed = net.pretrained_cfg.get("fixed_input_size")
         return {} if is_fixed else {"image_size": min(side, PATCHES[-1] * grid)}

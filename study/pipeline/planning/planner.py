@@ -13,7 +13,7 @@ from study.errors import StudyError
 from study.pipeline.planning import budget, recipe
 from study.pipeline.planning.budget import Counts
 from study.pipeline.planning.images import choose_augmentation, needs_balance
-from study.pipeline.planning.models import candidates
+from study.pipeline.planning.models import Candidate, candidates
 from study.pipeline.planning.speed import time_on_every_group, time_on_noise
 from study.pipeline.worker_setup import WorkerSetup
 from study.results.console import duration, say
@@ -103,20 +103,21 @@ class Planner:
         return wanted / train.batch_size * timing.step_seconds
 
     def _choose_model(
-        self, pool: Pool, models: list[dict[str, Any]], counts: Counts, side: int
+        self, pool: Pool, models: list[Candidate], counts: Counts, side: int
     ) -> Timing:
         """The largest that can be trained for long enough, or else the smallest."""
         trials = self.settings.search.trials if "search.trials" in self.given else 1
         devices = min(budget.MOST_SHARING_A_TRIAL, pool.capacity() / trials)
         best: tuple[dict[str, Any], Timing] | None = None
         for model in models:
-            self.choose(model)
+            self.choose(model.settings)
             if not (timing := time_on_noise(pool, self.settings, counts.classes, side)):
                 break
-            needed = self._training_seconds(timing, counts, recipe.least_images(counts.train))
+            least = recipe.least_images(counts.train, model.least_passes)
+            needed = self._training_seconds(timing, counts, least)
             spare = TRAINING_SHARE * self.seconds * devices / needed
             if spare >= 1 or not best:
-                best = model, timing
+                best = model.settings, timing
             # On a CPU the next model takes half as long again, or more, and is slow to time.
             if spare < (1 if pool.layout.gpus else 1.5):
                 break

@@ -9,23 +9,24 @@ import numpy as np
 
 # By the number of training images: fewer overfit sooner, and need more against it.
 _IMAGES = np.log([1_000, 3_000, 50_000])
-_SIGMA, _RADIUS = (0.07, 0.04, 0.01), (1.3, 1.15, 1.0)
+_SIGMA, _RADIUS, _PASSES = (0.07, 0.04, 0.01), (1.3, 1.1, 1.0), (8, 12, 40)
 # Shares of the first point's learning rate, σ and radius, for the trials after it
 _VARIATIONS = ((1, 1, 1), (0.6, 1.5, 1.15), (1.5, 0.5, 1), (0.6, 0.5, 0.85))
 
 
-def least_images(images: int) -> float:
-    """A model that cannot train on this many in the time loses to the next smaller one."""
-    return max(6_000, 4 * images)
+def least_images(images: int, passes: float) -> float:
+    """However few the images, a model needs some hundred steps."""
+    return max(6_000, passes * images)
 
 
 def ample_images(images: int) -> float:
     """Past this many, a run overfits as fast as it learns, and time is better spent on trials."""
-    return max(8_000, 20 * images)
+    return max(6_000, images * float(np.interp(np.log(images), _IMAGES, _PASSES)))
 
 
 def batch_size(images: int) -> int:
-    return 32 if images < 10_000 else 128 if images < 500_000 else 512
+    """Small batches give more updates for the time. It doubles with every four times the images."""
+    return int(np.clip(2 ** round(np.log2(images / 12) / 2), 32, 512))
 
 
 def ranges(
