@@ -19,7 +19,7 @@ class Size(NamedTuple):
     grid: int
     """Patches along an image's side."""
     least_passes: float
-    """With time for fewer passes over the images, the next smaller model is more robust."""
+    """With time for fewer passes over the images, the next smaller model is the better buy."""
 
 
 SIZES = (
@@ -27,9 +27,9 @@ SIZES = (
     Size(TINY, 1 / 2, 4, 0.25),
     Size(TINY, 1 / 2, 8, 0.5),
     Size(TINY, 1, 8, 5),
-    Size(SMALL, 1, 8, 10),
-    Size(BASE, 1, 8, 15),
-    Size(BASE, 1, 14, 15),
+    Size(SMALL, 1, 8, 30),
+    Size(BASE, 1, 8, 40),
+    Size(BASE, 1, 14, 40),
 )
 BLOCKS, PATCHES = 12, range(4, 17)
 
