@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import torch
@@ -21,6 +22,8 @@ os.environ |= {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

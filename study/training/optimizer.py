@@ -1,4 +1,4 @@
-"""The optimisers, and the schedules of the learning rate and the training radius."""
+"""The optimisers, and the schedules."""
 
 import math
 from collections import defaultdict
@@ -27,11 +27,6 @@ def learning_rate_at(step: int, steps: int, train: TrainSettings) -> float:
     decayed = max(0.0, step - rising) / max(1.0, steps - rising)
     left = 1 - decayed if train.schedule == "linear" else (1 + math.cos(math.pi * decayed)) / 2
     return train.learning_rate * (warmup(step, steps, train.learning_rate_warmup) * left)
-
-
-def radius_share(step: int, steps: int, train: TrainSettings) -> float:
-    """The share of the training radius that this step's attack has."""
-    return warmup(step, steps, train.epsilon_warmup)
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from study.settings.schema import Settings
 from study.training.attacking import TrainingAttacker
 from study.training.distributed import WorkerGroup
 from study.training.gradients import Gradients
-from study.training.optimizer import new_optimizer, radius_share, update
+from study.training.optimizer import new_optimizer, update, warmup
 
 
 def _strides_over_one_pixel(model: nn.Module, sample: Tensor, dtype: torch.dtype) -> bool:
@@ -68,7 +68,7 @@ class Updater:
         """Train on this worker's rows of the batch. Returns their share of its loss and TrH."""
         train = self.settings.train
         self._seed(step)
-        radius = self.settings.train_epsilon * radius_share(step, self.steps, train)
+        radius = self.settings.train_epsilon * warmup(step, self.steps, train.epsilon_warmup)
         adversarial = self.attack(images, labels, batch_size, radius, self.generator)
         batch, free = (images, adversarial, labels), self.attacker.drop_fast_path
         # Memory shrinks twice: when the optimiser makes its state, and when a graph is captured.

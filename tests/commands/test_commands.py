@@ -48,7 +48,7 @@ def test_a_dry_run_prints_only_json(tmp_path):
     text, modules = imports_of("study.run", *arguments, "--data", ".", "--dry-run", cwd=tmp_path)
     resolved = json.loads(text)
     assert (resolved["train"]["epochs"], resolved["data"]["source"]) == (2, str(tmp_path))
-    assert resolved["train"]["gamma"] == {"low": 1e-6, "high": 3e-3, "log": True}
+    assert resolved["train"]["gamma"] == {"low": 1e-7, "high": 1e-4, "log": True}
     assert not modules & {"torch", "ray"}
     assert not list(tmp_path.iterdir())
 

@@ -63,6 +63,7 @@ def test_no_operation_of_a_step_would_make_a_gpu_wait(changes):
             return operation(*arguments, **keywords or {})
 
     trainer = small_trainer(changes)
+    trainer.take_step()  # The first also fits the head.
     with Watch():
         loss = trainer.take_step()
         assert not reading

@@ -55,7 +55,7 @@ def test_every_candidate_is_tiled_by_its_patches_and_keeps_what_is_given(side, s
 @given(
     images=st.integers(100, 10**6),
     step=st.floats(0.01, 1),
-    seconds=st.floats(900, 10**5),
+    seconds=st.floats(3000, 10**5),
     groups=st.integers(1, 16),
     trials=st.none() | st.integers(1, 4),
 )

@@ -160,13 +160,13 @@ def test_credentials_in_a_storage_url_are_refused_unquoted(read):
 
 
 def test_a_range_is_an_error_for_one_training_run():
-    with pytest.raises(InputError, match=r"--set train\.gamma=1e-06"):
+    with pytest.raises(InputError, match=r"--set train\.gamma=1e-07"):
         read_space("trh_gamma").single()
 
 
 @pytest.mark.parametrize("name", bundled_spaces())
 def test_resolved_spaces_read_back_the_same(read, name):
-    space = read_space(name, data="digits")
+    space = read_space(name, ["model.name=test_vit"], data="digits")
     assert read(json.dumps(space.resolved())).resolved() == space.resolved()
 
 

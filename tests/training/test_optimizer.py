@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from study.settings.sections.train import TrainSettings
 from study.training import optimizer
 from study.training.linear_probe import ridge_regression
-from study.training.optimizer import learning_rate_at, new_optimizer, radius_share, update
+from study.training.optimizer import learning_rate_at, new_optimizer, update, warmup
 from tests.helpers import small_trainer
 
 
@@ -20,9 +20,8 @@ def test_the_rate_rises_and_then_falls_by_its_schedule():
         assert 0 < rates[-1] < 0.02
 
 
-def test_the_radius_rises_to_its_full_size():
-    train = TrainSettings(epsilon_warmup=0.5)
-    assert [radius_share(step, 8, train) for step in range(6)] == [0.25, 0.5, 0.75, 1, 1, 1]
+def test_a_warm_up_rises_evenly():
+    assert [warmup(step, 8, 0.5) for step in range(6)] == [0.25, 0.5, 0.75, 1, 1, 1]
 
 
 def give_gradients(model, seed):

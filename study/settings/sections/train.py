@@ -63,10 +63,8 @@ class TrainSettings(Section):
     """The share of the steps over which the learning rate rises."""
     linear_probe: bool = changes_result(True, older=False)
     """Start a new head as a ridge regression on the starting network's features."""
-    clean_start: Annotated[Share, Field(le=0.5)] = changes_result(0.0, older=0.0)
-    """The share of the steps, at the start, that train with no attack."""
     epsilon_warmup: Share = changes_result(0.25)
-    """The share of the steps over which the training radius then rises."""
+    """The share of the steps over which the training radius rises."""
     clip_norm: NonNegative = changes_result(1.0)
     """The largest gradient norm. 0 is off."""
     label_smoothing: Annotated[Share, Field(lt=1)] = changes_result(0.0)
