@@ -29,6 +29,7 @@ MOST_DEVICES = 256
 # Of the budget, roughly, before the rest is measured
 TRAINING_SHARE = 0.75
 TIMING_SHARE, LONGEST_TIMING = 0.008, 30
+_LAYOUT = {"search.workers_per_trial", "search.threads_per_worker", "search.concurrent_trials"}
 
 
 def planned(launch: Launch, started: float | None = None) -> tuple[Launch, Inputs]:
@@ -77,12 +78,17 @@ class Planner:
         setup = WorkerSetup(inputs, None)
         with open_pool(self.settings.search, groups, _unless_a_layout, setup) as pool:
             seconds = min(LONGEST_TIMING, TIMING_SHARE * self.seconds)
-            timing, groups = time_on_every_group(pool, self.settings, seconds), pool.capacity()
+            timing, groups = time_on_every_group(pool, self.settings, seconds), self._devices(pool)
         counts = Counts(len(data.train), len(data.val), len(data.test), counts.classes)
         left = self.deadline - time.monotonic()
         self.choose(budget.schedule(self.settings, self.given, timing, counts, left, groups))
         self._choose_ranges(counts, inputs.new_model(self.settings).head.in_features)
         return inputs
+
+    @staticmethod
+    def _devices(pool: Pool) -> int:
+        """Its worker groups, with those that an autoscaler has been asked for."""
+        return pool.layout.most_groups if pool.layout.scales else pool.capacity()
 
     def _expected_counts(self, dataset: Dataset) -> Counts:
         """From the listing alone, since the images are read at the size that is yet to choose."""
@@ -107,7 +113,7 @@ class Planner:
     ) -> Timing:
         """The largest that can be trained for long enough, or else the smallest."""
         trials = self.settings.search.trials if "search.trials" in self.given else 1
-        devices = min(budget.MOST_SHARING_A_TRIAL, pool.capacity() / trials)
+        devices = min(budget.MOST_SHARING_A_TRIAL, self._devices(pool) / trials)
         best: tuple[dict[str, Any], Timing] | None = None
         for model in models:
             self.choose(model.settings)
@@ -128,27 +134,19 @@ class Planner:
 
     def _divide_devices(self, pool: Pool, timing: Timing, counts: Counts) -> int:
         """Sets what must be known before the images are read. Returns the trials at a time."""
-        devices, seconds, search = (
-            pool.capacity(),
-            TRAINING_SHARE * self.seconds,
-            self.settings.search,
-        )
+        devices, seconds = self._devices(pool), TRAINING_SHARE * self.seconds
         run = self._training_seconds(timing, counts, recipe.ample_images(counts.train))
         team = budget.devices_per_trial(run, seconds, devices)
         if "search.trials" in self.given:
-            team = min(budget.MOST_SHARING_A_TRIAL, max(1, devices // search.trials))
-        if self.given & {"search.workers_per_trial", "search.concurrent_trials"}:
+            team = min(budget.MOST_SHARING_A_TRIAL, max(1, devices // self.settings.search.trials))
+        if self.given & _LAYOUT or 0 < pool.layout.gpus < 1:
             team = 1
-        if pool.layout.gpus == 1:
-            self.choose({"search.workers_per_trial": team})
-        elif team > 1:  # The cores that this leaves over become threads.
-            self.choose({"search.concurrent_trials": devices // team})
-        self.choose(
-            {"data.val_limit": budget.validation_limit(timing, counts, min(run, seconds * team))}
-        )
-        self.choose(
-            budget.limits(self.settings, self.given, timing, counts, self.seconds * devices)
-        )
+        elif team > 1:
+            kind = "search.workers_per_trial" if pool.layout.gpus else "search.threads_per_worker"
+            self.choose({kind: team})
+        validated = budget.validation_limit(timing, counts, min(run, seconds * team))
+        scoring = budget.limits(self.settings, self.given, timing, counts, self.seconds * devices)
+        self.choose(scoring | {"data.val_limit": validated})
         return devices // team
 
     def _choose_ranges(self, counts: Counts, width: int) -> None:

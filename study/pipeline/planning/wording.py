@@ -2,7 +2,7 @@
 
 from study.evaluation.autoattack import TITLES
 from study.results.console import duration, say
-from study.settings.space import Space
+from study.settings.space import Space, label
 
 
 def show_recipe(space: Space) -> None:
@@ -13,5 +13,8 @@ def show_recipe(space: Space) -> None:
         f"{train.epochs * train.passes_per_epoch:.3g} times over the images, in {train.epochs} "
         f"epochs and batches of {train.batch_size}."
     )
+    if start := next(iter(space.starts()), None):
+        values = ", ".join(f"{label(key)} {value:.3g}" for key, value in start.items())
+        say(f"            The first has {values}.")
     say(f"            Augmentation: {base.data.augment}{balanced}.")
     say(f"            {TITLES[base.evaluate.preset]} scores the winner. study.json has the rest.")
