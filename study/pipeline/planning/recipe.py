@@ -21,7 +21,7 @@ def least_images(images: int, passes: float) -> float:
 
 def ample_images(images: int) -> float:
     """Past this many, a run overfits as fast as it learns, and time is better spent on trials."""
-    return max(6_000, images * float(np.interp(np.log(images), _IMAGES, _PASSES)))
+    return max(4_000, images * float(np.interp(np.log(images), _IMAGES, _PASSES)))
 
 
 def batch_size(images: int) -> int:
