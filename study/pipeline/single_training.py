@@ -15,7 +15,7 @@ from study.models.outputs import CARD, README, check_model_output
 from study.results.console import progress_bar, say
 from study.results.model_card import describe_model
 from study.results.plan import show_plan
-from study.results.wording import beside_constant
+from study.results.wording import beside_constant, plural
 from study.settings.space import Space
 from study.settings.stored import training_settings
 from study.store.lock import exclusive
@@ -40,6 +40,9 @@ def train_one(space: Space, output: Path) -> None:
     hardware.keep_freed_memory()
     inputs, device = Inputs.gather(space), hardware.best_device()
     show_plan(space, inputs)
+    if (passes := settings.train.passes_per_epoch) != 1:
+        epochs = plural(settings.train.epochs, "epoch")
+        say(f"Length      {epochs}, each of {passes:g} passes over the images")
     say(f"Device      {hardware.describe(device)}")
     identity = json.dumps(
         [training_settings(settings.flat()), content_hashes(space, inputs)], sort_keys=True

@@ -40,7 +40,8 @@ def for_model(card: dict[str, Any], evaluation: Result | None, folder: str) -> l
     flat, history = as_they_ran(card["settings"]), history_of(card)
     steps = training_steps(flat, history, card["data"]["images"], folder, folder)
     tested = evaluation["images"] if evaluation and evaluation["autoattack"] is not None else 0
-    if tested < card["data"]["images"]["test"]:
+    # The card counts the test images within evaluate.limit, which study.evaluate does not keep.
+    if tested < card["data"]["images"]["test"] or tested == flat["evaluate.limit"]:
         reason = "The figure to publish is AutoAttack's, on all the test images."
         steps.insert(0, Step("Score it", reason, (command("evaluate", folder),)))
     return steps + using(folder, evaluation)
@@ -81,6 +82,7 @@ def training_steps(
         steps.append(Step("Add data", f"{reason} data.train_limit keeps the rest out.", more))
     else:
         reason += " MORE_IMAGES is a folder of new ones, with a subfolder for each class."
+        reason += " Include the present data.extra, which it replaces." * bool(flat["data.extra"])
         steps.append(Step("Add data", reason, again("more-images", "data.extra", "MORE_IMAGES")))
     if flat["data.augment"] == "none":
         reason = "It trained with no augmentation. Small shifts cost nothing, and curb overfitting."

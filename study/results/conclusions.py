@@ -45,7 +45,8 @@ def tuning_sentences(study: StudyFolder, winner: Trial, summary: Summary) -> str
     sentences = [
         f"{text}.",
         f"Of these we stopped {pruned} early." * bool(pruned),
-        f"The best {finals} we trained again, for longer." * bool(finals),
+        f"We trained {'the best' if finals == 1 else f'the {finals} best'} again, for longer."
+        * bool(finals),
         f"Only trials with at least {floor:.1%} clean accuracy could win." * bool(floor),
         "The leaders were ranked again on validation under a stronger attack "
         f"({finalist_attack(space)})." * (winner.rescored is not None),

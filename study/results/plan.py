@@ -9,7 +9,7 @@ from study.data.splits import Split, Splits
 from study.errors import some
 from study.models.classifier import Architecture
 from study.results.console import say
-from study.results.wording import NORMS, radius
+from study.results.wording import NORMS, plural, radius
 from study.settings.ranges import Choices
 from study.settings.sections.data import DataSettings
 from study.settings.space import Space
@@ -103,18 +103,20 @@ def _count(name: str, split: Split, data: Splits) -> str:
 
 def _show_left_out(data: Splits) -> None:
     found = data.findings
-    if found.copies:
+    if found.copies == 1:
+        say("Copies      1 image is a copy or near-copy of another.")
+    elif found.copies:
         say(f"Copies      {found.copies:,} images are copies or near-copies of others.")
     for name, copies in data.duplicates.items():
-        say(f"            {len(copies):,} are left out of {name}: {some(copies, 3)}")
+        say(f"            {plural(len(copies), 'image')} left out of {name}: {some(copies, 3)}")
     if found.conflicts:
         say(f"            {describe_conflicts(found.conflicts)}")
     if data.inherited:
-        say(f"Inherited   The starting model has seen {len(data.inherited):,} images.")
+        say(f"Inherited   The starting model has seen {plural(len(data.inherited), 'image')}.")
     for name, count in found.seen_by_parent.items():
-        say(f"            {count:,} of them or their copies are left out of {name}.")
+        say(f"            {plural(count, 'image')} left out of {name}, as seen or as copies.")
     if count := found.validated_again:
-        say(f"            {count:,} validate again, since their classes have no others to spare.")
+        say(f"            {plural(count, 'image')} kept in val, for classes that have no others.")
 
 
 def _class_sizes(split: Split, data: Splits) -> np.ndarray:

@@ -31,16 +31,16 @@ def finalist_attack(space: Space) -> str:
     return "APGD" if preset == "apgd" else preset
 
 
-def trials_legend(space: Space, result: dict[str, Any] | None) -> str:
+def trials_legend(space: Space, result: dict[str, Any] | None, finalists: bool = True) -> str:
     """The study does not record its classes until there is a `result`."""
     constant = "one over their number"
     if result:  # A sample of the test images may lack some classes, but its matrix does not.
         classes = (result.get("confusion") or {}).get("classes") or result["by_class"]
         constant = f"{1 / len(classes):.1%}"
+    stronger = f", and {finalist_attack(space)} is the finalists' score under that stronger attack"
     return (
         "Accuracies are on validation, as the mean of the classes, where the constant answer "
-        f"scores {constant}. Robust is under the search's quick attack, and "
-        f"{finalist_attack(space)} is the finalists' score under that stronger attack. "
+        f"scores {constant}. Robust is under the search's quick attack{stronger * finalists}. "
         f"{SETTINGS_LEGEND}"
     )
 

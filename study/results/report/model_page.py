@@ -22,6 +22,11 @@ from study.settings.schema import flatten
 from study.store.trials import Trial
 from study.training.epochs import robustness_collapse
 
+_OTHER_IMAGES = (
+    "It was last scored on another set of images than the test split that its training recorded: "
+    "a larger or smaller sample, or other data."
+)
+
 
 def write_model_report(folder: Path, show_images: bool = False) -> Path:
     """With the test scores, if the folder has an evaluation."""
@@ -39,9 +44,11 @@ def _gather(folder: Path, card: dict[str, Any], show_images: bool) -> dict[str, 
         judged(json.loads((folder / RESULT).read_bytes())) if is_ours(folder / RESULT) else None
     )
     run = Trial(0, "complete", {}, flat["search.min_clean"], 0, history=advice.history_of(card))
+    own_test = card["data"]["sha256"].get("test")
     notes = [
         "Its training is unfinished: this is the best epoch so far." * ("unfinished" in card),
         "It has collapsed: it predicts one class." * run.best.collapsed,
+        _OTHER_IMAGES if result and result["data_sha256"] != own_test else "",
         extra_data_note(card["data"]["images"].get("extra")),
         robustness_collapse(run.history),
     ]
