@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from study.command import study_launch
+from study.models.folder import read_card
 from study.pipeline.saved_settings import space_from
-from study.results.advice import training_steps
+from study.results.advice import for_model, training_steps
 from study.results.conclusions import conclusion, next_steps
 from study.results.judgement import judged_summary
 from study.results.mlflow.trial import setting_metrics
@@ -17,7 +18,7 @@ from study.store.folder import read_study
 from study.store.opening import open_study
 from study.store.trials import Trial
 from study.training.inputs import Inputs
-from tests.helpers import curve, small_space
+from tests.helpers import FORMAT_1, curve, small_space
 from tests.results.studies import amend_summary, finished_study, longer_study
 
 LOG = {"low": 1e-6, "high": 1e-2, "log": True}
@@ -139,6 +140,14 @@ def test_the_curve_decides_between_epochs_and_data(
     after = space_from(finished_study(tmp_path), overrides).flat()
     for key, value in expected.items():
         assert after[key].endswith("MORE_IMAGES") if key == "data.extra" else after[key] == value
+
+
+@pytest.mark.parametrize(("images", "is_advised"), [(20, True), (270, False)])
+def test_a_score_within_the_limit_is_not_the_one_to_publish(images, is_advised):
+    card = read_card(FORMAT_1 / "model")
+    card["settings"]["evaluate"]["limit"] = card["data"]["images"]["test"] = 20
+    result = {"images": images, "autoattack": 0.6, "clean": 0.9, "robust": 0.6, "constant": 0.1}
+    assert ("Score it" in [step.title for step in for_model(card, result, "model")]) == is_advised
 
 
 def test_the_conclusion_counts_the_trials_within_noise(tmp_path):
