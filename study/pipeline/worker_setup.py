@@ -16,21 +16,34 @@ from study.store.checkpoints import Checkpoints
 from study.training.inputs import Inputs
 
 
-class WorkerSetup:
-    def __init__(self, inputs: Inputs, checkpoints: Checkpoints | None) -> None:
-        self.shared, self.parts = Shared(inputs, checkpoints), _pickled_parts()
+class PartsSetup:
+    """Registers the user's losses and attacks on a worker."""
 
-    def __call__(self) -> Shared:
-        node = f"The node {socket.gethostname()} ({ray.util.get_node_ip_address()})"
-        _check_storage(node, self.shared)
+    def __init__(self) -> None:
+        self.parts = _pickled_parts()
+
+    def __call__(self) -> None:
         try:
             for registry, parts in zip(REGISTRIES, pickle.loads(self.parts), strict=True):
                 registry.parts |= parts
         except ImportError as error:
             raise InputError(
-                f"{node} lacks a module that your loss or attack uses ({cause(error)})."
+                f"{_this_node()} lacks a module that your loss or attack uses ({cause(error)})."
             ) from None
+
+
+class WorkerSetup:
+    def __init__(self, inputs: Inputs, checkpoints: Checkpoints | None) -> None:
+        self.shared, self.register_parts = Shared(inputs, checkpoints), PartsSetup()
+
+    def __call__(self) -> Shared:
+        _check_storage(_this_node(), self.shared)
+        self.register_parts()
         return self.shared
+
+
+def _this_node() -> str:
+    return f"The node {socket.gethostname()} ({ray.util.get_node_ip_address()})"
 
 
 def _pickled_parts() -> bytes:

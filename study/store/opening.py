@@ -13,9 +13,10 @@ from study.models.outputs import check_evaluation_output, check_model_output
 from study.settings.reader import Bundled
 from study.settings.space import Space
 from study.settings.stored import changes_between, differences
-from study.store.folder import StudyFolder, checkpoints_of
+from study.store.folder import StudyFolder, checkpoints_of, read_study
 from study.store.journal import Journal
 from study.store.manifest import JOURNAL, Manifest, read_manifest
+from study.store.trials import Trial
 from study.training.identity import content_hashes
 from study.training.inputs import Inputs
 
@@ -68,6 +69,20 @@ def open_study(
     return StudyFolder(path, manifest.id, space, journal, checkpoints, manifest.provenance, note)
 
 
+def has_work(path: Path) -> bool:
+    """Whether starting the folder's study again would lose any training. It needs no lock."""
+    if not read_manifest(path):
+        return False
+    folder = read_study(path)
+    return _has_work(path, folder.journal.trials, folder.checkpoints.trials())
+
+
+def _has_work(path: Path, trials: list[Trial], saved: set[int]) -> bool:
+    return (path / "best").exists() or any(
+        trial.state != "failed" and (trial.history or trial.number in saved) for trial in trials
+    )
+
+
 def _with_own_checkpoints(path: Path, shared: Manifest) -> Manifest:
     """The folder may be a copy, whose original still needs the checkpoints in search.storage."""
     inode = path.stat().st_ino
@@ -100,10 +115,7 @@ def _can_go_on(path: Path, before: Manifest, space: Space, identity: dict[str, l
         )
     changes = list(changes_between(before.stored_space(), space).values())
     changes += differences({key: before.identity.get(key) for key in identity}, identity)
-    has_work = (path / "best").exists() or any(
-        trial.state != "failed" and (trial.history or trial.number in saved) for trial in trials
-    )
-    if changes and has_work:
+    if changes and _has_work(path, trials, saved):
         listed = "\n  ".join(changes)
         raise InputError(
             f"{path} holds trials that could not be compared with new ones, since this "

@@ -13,7 +13,7 @@ from study.settings.stored import changes_between
 from study.settings.validation import validate_as
 from study.store.manifest import Manifest, read_manifest, require_manifest
 
-# So that the given settings can be checked first
+# Stands in for the one required setting that a plan chooses, so the others can be checked first.
 UNTIL_PLANNED = {"model.name": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"}
 
 
@@ -27,7 +27,7 @@ class Launch:
     """The bundled space that the settings came from."""
     note: str = ""
     to_plan: Space | None = None
-    """The request, if its other settings are to be chosen. A study with trials keeps its plan."""
+    """The request, if its other settings are to be chosen. A study with work keeps its plan."""
 
     @property
     def needs_plan(self) -> bool:
@@ -52,8 +52,8 @@ def plan_launch(request: Request, folder: Path) -> Launch:
 
 def _space_to_plan(request: Request, manifest: Manifest | None) -> Space | None:
     """None if no plan is asked for, or if the stored one was made for this same request."""
-    flat = request.applied_to(request.file or {})
-    if request.file is None or not validate_as(bool, "plan", flat.get("plan", False)):
+    flat = _given(request, manifest)
+    if not validate_as(bool, "plan", flat.get("plan", False)):
         return None
     if flat.get("arms") or flat.get("seeds"):
         raise InputError("plan: a plan is for one method. Drop arms and seeds, or set plan: false.")
@@ -62,6 +62,15 @@ def _space_to_plan(request: Request, manifest: Manifest | None) -> Space | None:
         return space
     asked, stored = space.flat(), manifest.stored_space().flat()
     return space if any(asked[key] != stored[key] for key in flat) else None
+
+
+def _given(request: Request, manifest: Manifest | None) -> dict[str, Any]:
+    """With no space, what the folder's earlier launches gave counts too."""
+    if request.file is not None or not manifest:
+        return request.applied_to(request.file or {})
+    keys = {*(manifest.written or ()), *request.applied_to({})}
+    flat = request.applied_to(manifest.settings())
+    return {key: value for key, value in flat.items() if key in keys}
 
 
 def _with_file(request: Request, folder: Path, defaults: dict[str, Any]) -> Launch:

@@ -117,12 +117,16 @@ class Inputs:
         if settings.seed != self.seed and not (model.pretrained or model.weights):
             backbone = backbones.create(model.name, seed=settings.seed)
         new = adapt(backbone, self.architecture(model), self.classes, settings.seed)
-        if model.keep_head and (parent := self.parents.get(_origin(model))):
+        if parent := self._head_source(model):
             take_rows(new, parent, settings.seed)
         return new
 
     def new_trainer(self, settings: Settings, group: WorkerGroup) -> Trainer:
-        return Trainer(self.new_model(settings), self.data(settings), settings, group)
+        model, has_trained_head = self.new_model(settings), bool(self._head_source(settings.model))
+        return Trainer(model, self.data(settings), settings, group, has_trained_head)
+
+    def _head_source(self, model: ModelSettings) -> Classifier | None:
+        return self.parents.get(_origin(model)) if model.keep_head else None
 
     def data(self, settings: Settings) -> Splits:
         return self.splits[self.architecture(settings.model).image_size]

@@ -56,7 +56,8 @@ class Muon(torch.optim.Adam):
         self.by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         for name, layer in model.named_modules():
             if isinstance(layer, nn.Linear) and layer is not model.head:
-                rows = layer.out_features // (3 if name.endswith("qkv") else 1)
+                is_fused = name.endswith("qkv") and layer.out_features % 3 == 0
+                rows = layer.out_features // (3 if is_fused else 1)
                 self.by_shape[rows, layer.in_features].append(layer.weight)
 
     @torch.no_grad()

@@ -16,7 +16,6 @@ from study.data.sampling import stratified
 from study.data.splits import Split, Splits
 from study.errors import Diverged, StudyError
 from study.models.classifier import Classifier
-from study.models.folder import folder_of
 from study.models.modules import frozen_copy
 from study.robust.objective import implied_beta
 from study.robust.threat import Ball
@@ -56,10 +55,16 @@ def _likely_cause(train: TrainSettings) -> str:
 
 class Trainer:
     def __init__(
-        self, model: Classifier, data: Splits, settings: Settings, group: WorkerGroup
+        self,
+        model: Classifier,
+        data: Splits,
+        settings: Settings,
+        group: WorkerGroup,
+        has_trained_head: bool = False,
     ) -> None:
         self.model, self.data, self.settings, self.group = model, data, settings, group
         train = settings.train
+        self._fits_head = train.linear_probe and not has_trained_head
         self.batches = Batches(data, settings, group.device, group.sum_on_device)
         self.steps = train.epochs * len(self.batches)
         self.updater = Updater(model, settings, group, self.steps)
@@ -133,17 +138,13 @@ class Trainer:
             written.result()
 
     def take_step(self) -> Tensor:
-        if self.step == 0 and self.settings.train.linear_probe and not self._has_trained_head():
+        if self.step == 0 and self._fits_head:
             fit_head(self.model, self.updater.view, self.data.train, self.group)
         size = self.batches.batch_size
         pixels, labels = self.batches.on_device(self.step, self.group.rows(size))
         shares = self.updater.step(self.step, pixels / 255, labels, size)
         self.step += 1
         return shares
-
-    def _has_trained_head(self) -> bool:
-        model = self.settings.model
-        return bool(model.keep_head and model.weights and folder_of(model.weights))
 
     def _check_finite(self, values: Tensor) -> None:
         if not values.isfinite().all():

@@ -14,8 +14,10 @@ from study.pipeline.planning.budget import Counts
 from study.pipeline.planning.images import choose_augmentation, needs_balance
 from study.pipeline.planning.models import candidates
 from study.settings.sections.model import ModelSettings
+from study.store.opening import has_work, open_study
+from study.training.inputs import Inputs
 from study.training.timing import Timing
-from tests.helpers import PRETRAINED, command, load_splits, small_space
+from tests.helpers import PRETRAINED, command, curve, load_splits, small_space
 
 
 def smooth_pictures(is_symmetric):
@@ -78,6 +80,28 @@ def test_data_alone_asks_for_a_plan_and_bad_settings_are_refused_before_it(tmp_p
     for wrong, cause in (("search.hours=null", "search.hours"), ("seeds=[1, 2]", "one method")):
         with pytest.raises(InputError, match=cause):
             study_launch(None, [wrong], "digits", tmp_path / "study")
+
+
+def test_a_file_of_weights_needs_its_networks_name(tmp_path):
+    (weights := tmp_path / "weights.pt").touch()
+    with pytest.raises(InputError, match=r"needs model\.name"):
+        candidates({"model.weights"}, ModelSettings(name=PRETRAINED, weights=str(weights)), 32)
+
+
+def test_a_plan_is_made_again_for_other_settings_until_a_trial_has_an_epoch(tmp_path):
+    launch = study_launch(
+        None, ["model.name=test_vit", "model.pretrained=false"], "digits", tmp_path
+    )
+    journal = open_study(
+        tmp_path, launch.space, Inputs.gather(launch.space), launch.written
+    ).journal
+    assert not study_launch(None, [], None, tmp_path).to_plan
+    changed = study_launch(None, ["evaluate.epsilon=0.1"], "digits", tmp_path).to_plan
+    assert (changed.base.evaluate.epsilon, changed.base.model.name) == (0.1, "test_vit")
+    trial = journal.begin({}, {}, 0, "", None, None)
+    assert not has_work(tmp_path)
+    journal.add_epochs(trial.number, curve([0.5]))
+    assert has_work(tmp_path)
 
 
 @pytest.mark.integration

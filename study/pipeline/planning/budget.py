@@ -8,6 +8,7 @@ from study.evaluation.autoattack import PRESETS, passes
 from study.pipeline.planning import recipe
 from study.search.clock import SEARCH_SHARE
 from study.settings.schema import Settings
+from study.settings.sections.train import MOST_PASSES_PER_EPOCH
 from study.training.timing import VALIDATION_PASSES, Timing
 from study.training.trainer import gap_epochs
 
@@ -40,9 +41,9 @@ def validation_seconds(timing: Timing) -> float:
     return STANDING * timing.seconds_for(*VALIDATION_PASSES)
 
 
-def devices_per_trial(run_seconds: float, seconds: float, devices: int) -> int:
+def devices_per_trial(run_seconds: float, seconds: float, devices: int, most: int) -> int:
     """The fewest that finish a run in time and leave none over, or else as many as can help."""
-    sizes = [size for size in range(1, MOST_SHARING_A_TRIAL + 1) if devices % size == 0]
+    sizes = [size for size in range(1, most + 1) if devices % size == 0]
     return next((size for size in sizes if run_seconds / size <= seconds), sizes[-1])
 
 
@@ -118,5 +119,5 @@ def schedule(
         return chosen | {"train.epochs": max(1, round(total / train.passes_per_epoch))}
     return chosen | {
         "train.epochs": epochs,
-        "train.passes_per_epoch": float(f"{total / epochs:.3g}"),
+        "train.passes_per_epoch": float(f"{min(MOST_PASSES_PER_EPOCH, total / epochs):.3g}"),
     }

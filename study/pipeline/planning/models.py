@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from study.errors import InputError
 from study.models import backbones
+from study.models.adaptation import SMALLEST_IMAGE
 from study.models.folder import folder_of, load_model
 from study.settings.sections.model import ModelSettings
 
@@ -50,9 +52,18 @@ def candidates(given: set[str], model: ModelSettings, side: int) -> list[Candida
         own = load_model(folder).architecture
         shape = {"name": own.name, "patch_size": own.patch_size, "depth": own.depth}
         return [Candidate(left_open(shape | {"image_size": own.network_size}))]
-    net = backbones.create(model.name) if "model.name" in given else None
+    net = _users_network(given, model)
+    side = max(SMALLEST_IMAGE, min(side, model.max_image_size or side))
     found = [Candidate(left_open(_sized(s, net, model, side)), s.least_passes) for s in SIZES]
     return [each for place, each in enumerate(found) if each not in found[:place]]
+
+
+def _users_network(given: set[str], model: ModelSettings) -> backbones.Net | None:
+    if not model.weights:
+        return backbones.create(model.name) if "model.name" in given else None
+    if "model.name" not in given:
+        raise InputError("model.weights: a file needs model.name, the network that it is for.")
+    return backbones.from_file(model.name, model.weights, False, model.weights_key)[0]
 
 
 def _sized(size: Size, net: backbones.Net, model: ModelSettings, side: int) -> dict[str, Any]:

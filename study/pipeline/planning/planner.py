@@ -2,10 +2,10 @@
 
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from study.cluster.pool import Pool, open_pool
+from study.cluster.connection import live_nodes
+from study.cluster.pool import MOST_GROUPS, Pool, open_pool
 from study.data.carving import MAX_CARVED
 from study.data.dataset import Dataset
 from study.data.images import usual_side
@@ -15,17 +15,15 @@ from study.pipeline.planning.budget import Counts
 from study.pipeline.planning.images import choose_augmentation, needs_balance
 from study.pipeline.planning.models import Candidate, candidates
 from study.pipeline.planning.speed import time_on_every_group, time_on_noise
-from study.pipeline.worker_setup import WorkerSetup
+from study.pipeline.worker_setup import PartsSetup, WorkerSetup
 from study.results.console import duration, say
 from study.settings.schema import Settings
 from study.settings.space import Space
-from study.store.journal import Journal
-from study.store.manifest import JOURNAL
+from study.store.opening import has_work
 from study.store.resuming import Launch
 from study.training.inputs import Inputs
 from study.training.timing import Timing
 
-MOST_DEVICES = 256
 # Of the budget, roughly, before the rest is measured
 TRAINING_SHARE = 0.75
 TIMING_SHARE, LONGEST_TIMING = 0.008, 30
@@ -34,16 +32,11 @@ _LAYOUT = {"search.workers_per_trial", "search.threads_per_worker", "search.conc
 
 def planned(launch: Launch, started: float | None = None) -> tuple[Launch, Inputs]:
     """The launch with its plan, if it needs one, and its inputs."""
-    if not launch.to_plan or _has_trials(launch.folder):
+    if not launch.to_plan or has_work(launch.folder):
         return launch, Inputs.gather(launch.space)
     planner = Planner(launch.to_plan, set(launch.written or ()), started or time.monotonic())
     inputs = planner.plan()
     return replace(launch, space=planner.space, to_plan=None), inputs
-
-
-def _has_trials(folder: Path) -> bool:
-    path = folder / JOURNAL
-    return path.exists() and any(trial.state != "failed" for trial in Journal(path).trials)
 
 
 class Planner:
@@ -67,7 +60,7 @@ class Planner:
         models = candidates(self.given, self.settings.model, side)
         self.choose({"train.batch_size": recipe.batch_size(counts.train)})
         say(f"Planning    {duration(self.seconds)} for the whole study. Timing the hardware.")
-        with open_pool(self.settings.search, MOST_DEVICES, _unless_a_layout) as pool:
+        with open_pool(self.settings.search, MOST_GROUPS, _unless_a_layout, PartsSetup()) as pool:
             timing = self._choose_model(pool, models, counts, side)
             groups = self._divide_devices(pool, timing, counts)
 
@@ -89,6 +82,15 @@ class Planner:
     def _devices(pool: Pool) -> int:
         """Its worker groups, with those that an autoscaler has been asked for."""
         return pool.layout.most_groups if pool.layout.scales else pool.capacity()
+
+    def _largest_team(self, pool: Pool) -> int:
+        """The most of the pool's groups that can be joined for one trial."""
+        if self.given & _LAYOUT or 0 < pool.layout.gpus < 1:
+            return 1
+        if pool.layout.gpus:
+            return budget.MOST_SHARING_A_TRIAL
+        cores = max(int(node.get("CPU", 0)) for node in live_nodes())  # Threads share one node.
+        return max(1, min(budget.MOST_SHARING_A_TRIAL, cores) // pool.layout.threads)
 
     def _expected_counts(self, dataset: Dataset) -> Counts:
         """From the listing alone, since the images are read at the size that is yet to choose."""
@@ -113,7 +115,7 @@ class Planner:
     ) -> Timing:
         """The largest that can be trained for long enough, or else the smallest."""
         trials = self.settings.search.trials if "search.trials" in self.given else 1
-        devices = min(budget.MOST_SHARING_A_TRIAL, self._devices(pool) / trials)
+        devices = min(self._largest_team(pool), self._devices(pool) / trials)
         best: tuple[dict[str, Any], Timing] | None = None
         for model in models:
             self.choose(model.settings)
@@ -136,14 +138,13 @@ class Planner:
         """Sets what must be known before the images are read. Returns the trials at a time."""
         devices, seconds = self._devices(pool), TRAINING_SHARE * self.seconds
         run = self._training_seconds(timing, counts, recipe.ample_images(counts.train))
-        team = budget.devices_per_trial(run, seconds, devices)
+        team = budget.devices_per_trial(run, seconds, devices, self._largest_team(pool))
         if "search.trials" in self.given:
-            team = min(budget.MOST_SHARING_A_TRIAL, max(1, devices // self.settings.search.trials))
-        if self.given & _LAYOUT or 0 < pool.layout.gpus < 1:
-            team = 1
+            team = min(self._largest_team(pool), max(1, devices // self.settings.search.trials))
+        if team > 1 and pool.layout.gpus:
+            self.choose({"search.workers_per_trial": team})
         elif team > 1:
-            kind = "search.workers_per_trial" if pool.layout.gpus else "search.threads_per_worker"
-            self.choose({kind: team})
+            self.choose({"search.threads_per_worker": team * pool.layout.threads})
         validated = budget.validation_limit(timing, counts, min(run, seconds * team))
         scoring = budget.limits(self.settings, self.given, timing, counts, self.seconds * devices)
         self.choose(scoring | {"data.val_limit": validated})

@@ -10,7 +10,7 @@ from study.cluster.worker import Worker
 from study.data.splits import Split, Splits
 from study.errors import is_out_of_memory
 from study.models import backbones
-from study.models.adaptation import adapt, choose_architecture
+from study.models.adaptation import adapt, check_trainable, choose_architecture
 from study.settings.schema import Settings
 from study.training.timing import Timing, time_trial
 from study.training.trainer import Trainer
@@ -25,6 +25,7 @@ def time_on_noise(pool: Pool, settings: Settings, classes: int, side: int) -> Ti
 def _time_on_noise(settings: Settings, classes: int, side: int, worker: Worker) -> Timing | None:
     net, names = backbones.create(settings.model.name), list(map(str, range(classes)))
     model = adapt(net, choose_architecture(settings.model, net, side), names, settings.seed)
+    check_trainable(model)
     count, size = settings.train.batch_size, model.image_size
     pixels = np.random.default_rng(0).integers(256, size=(count, 3, size, size), dtype=np.uint8)
     split = Split(pixels, np.arange(count) % classes, [])

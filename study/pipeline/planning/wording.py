@@ -14,7 +14,7 @@ def show_recipe(space: Space) -> None:
         f"epochs and batches of {train.batch_size}."
     )
     if start := next(iter(space.starts()), None):
-        values = ", ".join(f"{label(key)} {value:.3g}" for key, value in start.items())
+        values = ", ".join(f"{label(key)} {value}" for key, value in start.items())
         say(f"            The first has {values}.")
     say(f"            Augmentation: {base.data.augment}{balanced}.")
     say(f"            {TITLES[base.evaluate.preset]} scores the winner. study.json has the rest.")

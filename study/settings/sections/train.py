@@ -15,6 +15,8 @@ from study.settings.values import (
     Whole,
 )
 
+MOST_PASSES_PER_EPOCH = 10_000
+
 
 class TrainSettings(Section):
     loss: Annotated[Text, AnyCase] = changes_result("at", ordinary="at", costliest=max)
@@ -35,7 +37,7 @@ class TrainSettings(Section):
     """PGD steps in training."""
     epochs: Count = changes_result(10, costliest=max)
     """Each ends with validation and a checkpoint."""
-    passes_per_epoch: Annotated[Positive, Field(le=10_000)] = changes_result(
+    passes_per_epoch: Annotated[Positive, Field(le=MOST_PASSES_PER_EPOCH)] = changes_result(
         1.0, older=1.0, costliest=max
     )
     """Passes over the training images in an epoch. More spend less time on validation."""
