@@ -39,6 +39,8 @@ def plan_launch(request: Request, folder: Path) -> Launch:
     if manifest:
         manifest.stored_space()  # So that a damaged study.json is blamed, and not the request.
     to_plan = _space_to_plan(request, manifest)
+    if manifest and to_plan:
+        manifest = _with_starts_left_to_the_user(manifest, set(_given(request, manifest)))
     if manifest and request.file is None:
         launch = _with_own_settings(request, folder, manifest)
     elif manifest and _bundled_space_may_have_changed(request, manifest):
@@ -71,6 +73,16 @@ def _given(request: Request, manifest: Manifest | None) -> dict[str, Any]:
     keys = {*(manifest.written or ()), *request.applied_to({})}
     flat = request.applied_to(manifest.settings())
     return {key: value for key, value in flat.items() if key in keys}
+
+
+def _with_starts_left_to_the_user(manifest: Manifest, given: set[str]) -> Manifest:
+    """A plan's first points may lie outside a value or a range that is given later."""
+    if "search.start" in given:
+        return manifest
+    search = manifest.space["search"]
+    starts = [{k: v for k, v in each.items() if k not in given} for each in search.get("start", [])]
+    search = search | {"start": [start for start in starts if start]}
+    return replace(manifest, space=manifest.space | {"search": search})
 
 
 def _with_file(request: Request, folder: Path, defaults: dict[str, Any]) -> Launch:

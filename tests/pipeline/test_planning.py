@@ -14,6 +14,7 @@ from study.pipeline.planning.budget import Counts
 from study.pipeline.planning.images import choose_augmentation, needs_balance
 from study.pipeline.planning.models import candidates
 from study.settings.sections.model import ModelSettings
+from study.settings.space import Space
 from study.store.opening import has_work, open_study
 from study.training.inputs import Inputs
 from study.training.timing import Timing
@@ -92,13 +93,14 @@ def test_a_plan_is_made_again_for_other_settings_until_a_trial_has_an_epoch(tmp_
     launch = study_launch(
         None, ["model.name=test_vit", "model.pretrained=false"], "digits", tmp_path
     )
-    journal = open_study(
-        tmp_path, launch.space, Inputs.gather(launch.space), launch.written
-    ).journal
+    chosen = {"train.sigma": {"low": 0.01, "high": 0.1}, "search.start": [{"train.sigma": 0.02}]}
+    space = Space.from_flat(launch.space.flat() | chosen)
+    journal = open_study(tmp_path, space, Inputs.gather(space), launch.written).journal
     assert not study_launch(None, [], None, tmp_path).to_plan
     changed = study_launch(None, ["evaluate.epsilon=0.1"], "digits", tmp_path).to_plan
     assert (changed.base.evaluate.epsilon, changed.base.model.name) == (0.1, "test_vit")
-    trial = journal.begin({}, {}, 0, "", None, None)
+    assert study_launch(None, ["train.sigma=0.5"], None, tmp_path).space.base.train.sigma == 0.5
+    trial = journal.begin({"train.sigma": 0.02}, space.ranges, 0)
     assert not has_work(tmp_path)
     journal.add_epochs(trial.number, curve([0.5]))
     assert has_work(tmp_path)
