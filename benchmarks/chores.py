@@ -5,7 +5,6 @@ import copy
 import os
 import statistics
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib
@@ -19,12 +18,11 @@ from study.settings.reader import read_space
 from study.store.checkpoints import Checkpoints
 from study.training.distributed import WorkerGroup
 from study.training.inputs import Inputs
-from tests.processes import epochs_recorded
 from tests.results.test_report import made_up_study
 
-ONE_STEP_AN_EPOCH = {"data.train_limit": 32, "data.val_limit": 10}
+ONE_STEP_AN_EPOCH = {"data.train_limit": 64, "data.val_limit": 10, "train.passes_per_epoch": 1}
 ONE_POINT = {"train": "{epochs: 1, gamma: 0, sigma: 0.01, epsilon: 0.1}"}
-ONE_TRIAL = {"train": "{gamma: 1e-5, sigma: 0.05, epsilon: 0.18}"}
+ONE_TRIAL = {"train": "{epochs: 6, gamma: 1e-5, sigma: 0.05, epsilon: 0.18}"}
 IMAGE_FOLDER = """
 import os, sys, torch, torchvision
 from torchvision.transforms import Compose, PILToTensor, Resize
@@ -35,8 +33,8 @@ for batch in torch.utils.data.DataLoader(images, 64, num_workers=len(os.sched_ge
 """
 
 
-def command(title: str, *arguments: object, until: Callable[[], bool] | None = None) -> None:
-    run = python(*arguments, sample_seconds=2, until=until)
+def command(title: str, *arguments: object) -> None:
+    run = python(*arguments, sample_seconds=2)
     row(title, f"{run.seconds:.1f}", f"{run.peak_mib:,.0f}")
 
 
@@ -44,14 +42,12 @@ def starting(scratch: Path) -> None:
     space = ("--space", "trh_gamma", *overrides(ONE_STEP_AN_EPOCH))
     train = ("study.train", *space, *overrides(ONE_POINT), "--output", scratch / "model")
     command("`study.train` of one step, start to end", "-m", *train)
-    run = python("-m", *train[:3], *overrides(ONE_TRIAL), *train[-2:], sample_seconds=2)
-    epoch = read_card(scratch / "model")["history"][-2]  # The last attacks training images too.
+    run = python(
+        "-m", *train[:3], *overrides(ONE_TRIAL), "--output", scratch / "long", sample_seconds=2
+    )
+    epoch = read_card(scratch / "long")["history"][-2]  # The last attacks training images too.
     validation = epoch["seconds"] - epoch["training_seconds"]
     row("Validating a trained ViT on 270 digits", f"{validation:.1f}", f"{run.peak_mib:,.0f}")
-    run = ("study.run", *space, "--set", "train.epochs=1000", "--output", folder := scratch / "run")
-    for title in ("`study.run`, to its first checkpoint", "The same, resumed"):
-        before = epochs_recorded(folder)
-        command(title, "-m", *run, until=lambda before=before: epochs_recorded(folder) > before)
     made_up_study(scratch / "many", 1000)
     command("`study.report` at 1,000 trials", "-m", "study.report", scratch / "many")
 

@@ -17,6 +17,8 @@ from tests.processes import train_workers
 
 SMALL_TRIALS = {
     "train.epochs": 2,
+    "train.passes_per_epoch": 1,
+    "train.batch_size": 32,
     "train.epsilon": "{low: 0.01, high: 0.03}",
     "evaluate.epsilon": 0.02,
     "data.train_limit": 160,

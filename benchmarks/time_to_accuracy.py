@@ -21,13 +21,18 @@ from study.training.inputs import Inputs
 from study.training.optimizer import learning_rate_at, warmup
 
 DEVICE = best_device()
-ONE_EPOCH = {"model.depth": 4, "train.epochs": 1, "train.batch_size": 64, "data.augment": "none"}
-PLAIN_RECIPE = ONE_EPOCH | {"train.attack_steps": 10, "train.gamma": 0, "train.sigma": 0}
-OUR_RECIPE = ONE_EPOCH | {"train.attack_steps": 2}
+PLAIN_RECIPE = {
+    "model": "{depth: 4, patch_size: 8}",
+    "data.augment": "none",
+    "train": "{epochs: 1, attack_steps: 10, learning_rate: 1e-3, schedule: cosine}",
+    "train.gamma": 0,
+    "train.sigma": 0,
+}
+OUR_RECIPE = {"model.patch_size": 8, "train": "{epochs: 1, passes_per_epoch: 0.5}"}
 
 
 def plain_training(inputs: Inputs, settings: Settings) -> Classifier:
-    """PGD-AT with the same starting weights, batches, objective and schedules as `study`'s."""
+    """PGD-AT with Adam, and the same starting weights and batches as `study`'s."""
     model, train = inputs.new_model(settings).to(DEVICE), settings.train
     batches = Batches(inputs.data(settings), settings)
     optimizer, steps = torch.optim.Adam(model.parameters()), train.epochs * len(batches)
