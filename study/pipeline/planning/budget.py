@@ -14,7 +14,7 @@ from study.training.trainer import gap_epochs
 
 # Starting the workers, saving the model, the report and MLflow
 FIXED_SECONDS = 25
-# Validation and the attacks cost less than their budgets, since many images fall at once.
+# Validation costs less than its budget, since many images fall at once.
 STANDING = 0.65
 VALIDATION_SHARE, SCORING_SHARE = 0.08, 0.12
 FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_VALIDATED, FEWEST_TESTED = 4, 10, 200, 500
@@ -32,9 +32,8 @@ class Counts:
 
 
 def scoring_seconds(timing: Timing, preset: str, classes: int) -> float:
-    """For one test image on one device."""
-    attacks = PRESETS[preset]
-    return STANDING * sum(timing.seconds_for(*passes(attack, classes)) for attack in attacks)
+    """For one test image on one device. Float32 reruns take about what fallen images save."""
+    return sum(timing.seconds_for(*passes(attack, classes)) for attack in PRESETS[preset])
 
 
 def validation_seconds(timing: Timing) -> float:
@@ -95,12 +94,11 @@ def schedule(
     run = train.epochs * train.passes_per_epoch * one_pass if is_fixed else ample
     run += validation(train.epochs if is_fixed else FEWEST_EPOCHS)
     rounds = max(1, math.floor(seconds / run + (0 if is_fixed else 0.35)))
-    has_extras = rounds >= ROUNDS_WITH_EXTRAS
-    ordinary = threat.ordinary if "evaluate.ordinary" in given else has_extras
     if "search.trials" in given:
         rounds = math.ceil(search.trials / groups)
-    else:
-        rounds -= has_extras
+    has_extras = rounds >= ROUNDS_WITH_EXTRAS
+    ordinary = threat.ordinary if "evaluate.ordinary" in given else has_extras
+    rounds -= has_extras and "search.trials" not in given
     chosen: dict[str, Any] = {
         "search.trials": rounds * groups,
         "search.finalists": 3 if has_extras else 1,
