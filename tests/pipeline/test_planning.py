@@ -71,7 +71,9 @@ def test_the_scheduled_training_fills_the_time(images, step, seconds, groups, tr
     steps = plan["train.epochs"] * plan["train.passes_per_epoch"] * images / 32
     rounds = math.ceil(plan["search.trials"] / groups)
     assert trials or plan["search.trials"] % groups == 0
-    assert 0.7 * seconds < rounds * steps * step < 1.01 * seconds
+    assert rounds * steps * step < 1.01 * seconds
+    is_capped = plan["train.passes_per_epoch"] == budget.MOST_PASSES_PER_EPOCH
+    assert is_capped or rounds * steps * step > 0.7 * seconds
 
 
 def test_data_alone_asks_for_a_plan_and_bad_settings_are_refused_before_it(tmp_path):
