@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add(
         "models", metavar="MODEL_DIR", nargs="+", help="model folders, or studies for their winners"
     )
-    add_scoring_options(parser)
+    add_scoring_options(parser, "standard if every model has had it, or else fast")
     add("--input-size", metavar="N", help="the side at which ε applies, if the models' differ")
     add("--output", metavar="DIR", default="comparison", help="default: ./comparison")
     arguments = parser.parse_args(argv)

@@ -56,6 +56,8 @@ def compare(
     input_size = validate_as(Side | None, "--input-size", input_size)
     models = entrants(paths)
     settings = common_threat(models, options)
+    if not options.preset and not all(_evaluations(model, settings) for model in models):
+        settings = settings.model_copy(update={"preset": "fast"})
     radius = settings.epsilon
     usual = [share * radius for share in CURVE if settings.norm == "l2" or share * radius < 1]
     others = sorted(set(settings.curve or usual) - {radius})
@@ -93,6 +95,19 @@ def compare(
     return comparison
 
 
+def _evaluations(model: Entrant, settings: EvaluateSettings) -> dict[Path, dict[str, Any]]:
+    """The finished ones under this threat and these attacks, by folder."""
+    attacks = list(PRESETS[settings.preset])
+    wanted = {"norm": settings.norm, "epsilon": settings.epsilon, "attacks": attacks}
+    # A study keeps its winner's evaluation beside the model's folder.
+    results = {
+        folder: json.loads((folder / RESULT).read_bytes())
+        for folder in (model.folder, model.folder.resolve().parent / "evaluation")
+        if is_ours(folder / RESULT) and is_ours(folder / IMAGE_TABLE)
+    }
+    return {folder: each for folder, each in results.items() if wanted.items() <= each.items()}
+
+
 @dataclass(frozen=True)
 class _Attacks:
     settings: EvaluateSettings
@@ -104,9 +119,8 @@ class _Attacks:
     def outcome(self, model: Entrant, tested: Tested) -> _Outcome:
         count, rows = len(tested.own), np.sort(tested.rows)
         outcome = _Outcome(np.zeros(count, bool), np.zeros(count, bool), np.full(count, np.inf))
-        # A study keeps its winner's evaluation beside the model's folder.
-        for folder in (model.folder, model.folder.resolve().parent / "evaluation"):
-            self._reuse(folder, tested, outcome)
+        for folder, result in _evaluations(model, self.settings).items():
+            self._reuse(folder, result, tested, outcome)
         if reused := outcome.is_known[rows].sum():
             say(f"Reused      {model.name}'s finished evaluation, for {reused:,} of the images")
         self._attack(model.name, tested, rows[~outcome.is_known[rows]], outcome, {"curve": []})
@@ -136,19 +150,13 @@ class _Attacks:
         for index, radius in enumerate(evaluation.radii):
             outcome.enter(rows, evaluation.progress.standing(index), radius)
 
-    def _reuse(self, folder: Path, tested: Tested, outcome: _Outcome) -> None:
-        """Takes over an evaluation of these weights, pixels and labels, under these attacks."""
-        if not (is_ours(folder / RESULT) and is_ours(folder / IMAGE_TABLE)):
+    def _reuse(
+        self, folder: Path, result: dict[str, Any], tested: Tested, outcome: _Outcome
+    ) -> None:
+        """Takes over an evaluation if it is of these weights, pixels and labels."""
+        if result.get("weights_sha256") != weights_hash(tested.model):
             return
-        result, own = json.loads((folder / RESULT).read_bytes()), tested.own
-        wanted = {
-            "norm": self.settings.norm,
-            "epsilon": self.settings.epsilon,
-            "attacks": list(PRESETS[self.settings.preset]),
-            "weights_sha256": weights_hash(tested.model),
-        }
-        if any(result.get(key) != value for key, value in wanted.items()):
-            return
+        own = tested.own
         rows = stratified(own.labels, result["images"], result["seed"])
         with (folder / IMAGE_TABLE).open(encoding="utf-8", errors="replace", newline="") as file:
             table = [

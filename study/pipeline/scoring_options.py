@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from study.evaluation.workers import OpenWorkers
 
 
-def add_scoring_options(parser: argparse.ArgumentParser) -> None:
+def add_scoring_options(parser: argparse.ArgumentParser, usual_preset: str = "standard") -> None:
     add = parser.add_argument
     add("--data", metavar="SOURCE", help="a folder, file or name (default: the model folder's)")
     add("--data-root", metavar="DIR", help="a folder that has the named data set's files")
@@ -38,7 +38,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
         "the headline is the model folder's radius if it is among them, or else the largest",
     )
     add("--norm", help="linf or l2 (default: the model folder's, or linf)")
-    add("--preset", default="standard", help="standard (default), or the cheaper fast or apgd")
+    add("--preset", help=f"standard, or the cheaper fast or apgd (default: {usual_preset})")
     add("--limit", metavar="N", help="a seeded sample that keeps the classes' proportions")
     add("--seed", help="seeds the sample and the attacks (default: the model folder's, or 0)")
     add("--batch-size", metavar="N", help="images that a worker attacks at once")
@@ -59,7 +59,7 @@ class ScoringOptions:
     set: Sequence[str] = ()
     epsilon: list[float] | None = None
     norm: str | None = None
-    preset: str = "standard"
+    preset: str | None = None
     limit: int | None = None
     seed: int | None = None
     batch_size: int | None = None
@@ -115,7 +115,7 @@ class ScoringOptions:
             "norm": norm,
             "epsilon": own_radius if own_radius in radii else max(radii),
             "curve": self.epsilon or [],
-            "preset": self.preset,
+            "preset": self.preset or "standard",
             "limit": self.limit,
             "batch_size": self.batch_size,
         }

@@ -49,7 +49,7 @@ def sibling(trained, folder, *overrides):
 
 def test_it_agrees_with_separate_evaluations_and_a_paired_t_test(trained, evaluated, tmp_path):
     models = [str(trained / name) for name in ("plain", "robust")]
-    compare.main([*models, "--preset", "fast", "--workers", "1", "--output", str(tmp_path)])
+    compare.main([*models, "--workers", "1", "--output", str(tmp_path)])
     rows, standing = read_csv(tmp_path / "comparison.csv"), []
     for row in rows:
         result = read_json(evaluated / row["model"] / "evaluation.json")
