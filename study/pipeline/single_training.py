@@ -119,7 +119,8 @@ def _train(trainer: Trainer, checkpoint: Path, key: str) -> None:
 
 
 def _show_epoch(trainer: Trainer) -> None:
-    epoch, gap = trainer.history[-1], trainer.history[-1].generalisation_gap
+    epoch = trainer.history[-1]
+    gap = None if trainer.data.trains_on_val else epoch.generalisation_gap
     say(
         f"Epoch {epoch.epoch:>3}  loss {epoch.robust_loss:.3f} + weight norm "
         f"{epoch.weight_term:.3f} + TrH {epoch.trh_term:.3f}  "

@@ -75,9 +75,11 @@ def _data(card: Card, flat: Flat) -> list[str]:
     source = flat["data.source"]
     name = source if source in BUILT_IN_SOURCES else f"“{PurePath(source).name}”"
     names = {"train": "training", "val": "validation", "test": "test"}
+    if flat.get("data.train_on_validation"):  # They are counted among the training images.
+        del names["val"]
     splits = joined(f"{counts[key]:,} {names[key]}" for key in names if key in counts)
     limits = {"train": "data.train_limit", "val": "data.val_limit", "test": "evaluate.limit"}
-    sampled = [names[key] for key, limit in limits.items() if counts.get(key, -1) == flat[limit]]
+    sampled = [names[key] for key in names if counts.get(key, -1) == flat[limits[key]]]
     how = "resized whole" if flat["data.resize"] == "whole" else "cropped to the centre and resized"
     left_out = sum(card["data"]["duplicates_left_out"].values())
     return [

@@ -13,8 +13,8 @@ components:
   # - ../../components/check      # check the nodes and the storage, and run no study
 
 images:
-  - {name: study, newName: registry.example.com/study, newTag: 0.1.0}
-  - {name: study-mlflow, newName: registry.example.com/study-mlflow, newTag: 0.1.0}
+  - {name: study, newName: registry.example.com/study, newTag: 0.2.0}
+  - {name: study-mlflow, newName: registry.example.com/study-mlflow, newTag: 0.2.0}
   - {name: postgres, newName: docker.io/library/postgres}
 
 configMapGenerator:
