@@ -8,13 +8,16 @@ from typing import Any
 
 from ray.tune import Callback
 from ray.tune.experiment import Trial
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.summary import hparams, scalar
 
+from study.environment import environment
 from study.errors import cause
 from study.files import file_name
 from study.settings.schema import flatten
+
+with environment({"CRC32C_SW_MODE": "auto"}):  # Its import would set this for good.
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.summary import hparams, scalar
 
 
 class TensorBoard(Callback):
