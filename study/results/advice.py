@@ -85,7 +85,7 @@ def training_steps(
         reason += " Include the present data.extra, which it replaces." * bool(flat["data.extra"])
         steps.append(Step("Add data", reason, again("more-images", "data.extra", "MORE_IMAGES")))
     if flat["data.augment"] == "none":
-        reason = "It trained with no augmentation. Small shifts cost nothing, and curb overfitting."
+        reason = "It trained with no augmentation. Small shifts may curb overfitting."
         steps.append(Step("Augment", reason, again("shifted", "data.augment", "shift")))
     return steps
 
