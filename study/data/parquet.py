@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from study.data.packed import File
 from study.data.parquet_files import SPELLINGS, by_split, split_in
 from study.data.parquet_rows import Rows, read_rows
-from study.data.sources import SPLIT_NAMES, Listing, Source, photo_of
+from study.data.sources import SPLIT_NAMES, Listing, Source, listings, photo_of
 from study.errors import InputError, some
 from study.settings.sections.data import DataSettings
 
@@ -48,15 +48,7 @@ def open_parquet(source: Path, files: list[Path], settings: DataSettings) -> Sou
     if not (labelled := [image for image in images if image.label]):
         raise InputError(f"data.source: {source} has no image with a label. -1 counts as none.")
     _check_groups(labelled)
-    splits = {}
-    for split in SPLIT_NAMES:
-        if chosen := [image for image in labelled if (image.split or "train") == split]:
-            groups = [image.group or f"/{image.name}" for image in chosen]
-            splits[split] = Listing(
-                [image.name for image in chosen],
-                [image.label for image in chosen],
-                groups if any(image.group for image in chosen) else None,
-            )
+    splits = listings((image.name, image.label, image.group, image.split) for image in labelled)
     classes = sorted(set(next(iter(splits.values())).classes))
     if all(map(str.isdecimal, classes)):
         classes.sort(key=int)

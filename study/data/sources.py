@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +53,20 @@ class Listing:
             [self.classes[row] for row in rows],
             self.groups and [self.groups[row] for row in rows],
         )
+
+
+def listings(images: Iterable[tuple[str, str, str, str]]) -> dict[str, Listing]:
+    """By split, from each image's name, class, group and split. The last two may be empty."""
+    rows = defaultdict(list)
+    for name, label, group, split in images:
+        rows[split or "train"].append((name, label, group))
+    splits = {}
+    for split in filter(rows.get, SPLIT_NAMES):
+        names, classes, groups = map(list, zip(*rows[split], strict=True))
+        # An image with no group is one of its own.
+        own = [group or f"/{name}" for name, group in zip(names, groups, strict=True)]
+        splits[split] = Listing(names, classes, own if any(groups) else None)
+    return splits
 
 
 @dataclass(frozen=True)

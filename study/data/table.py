@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from study.data.columns import FLAGS, Columns, Header, find_columns, find_header
 from study.data.locating import locate
-from study.data.sources import SPLIT_NAMES, SPLITS_BY_SPELLING, Listing, Source
+from study.data.sources import SPLITS_BY_SPELLING, Source, listings
 from study.errors import InputError, some
 from study.settings.sections.data import DataSettings
 
@@ -43,16 +43,7 @@ def open_table(path: Path, settings: DataSettings) -> Source:
     folder, names = locate(path, [row.path for row in rows], settings.root)
     rows = [_Row(name, *row[1:]) for name, row in zip(names, rows, strict=True)]
     rows = _each_image_once(path, sorted(rows))
-    splits = {}
-    for split in SPLIT_NAMES:
-        if chosen := [row for row in rows if (row.split or "train") == split]:
-            # An image with no group is one of its own.
-            groups = [row.group or f"/{row.path}" for row in chosen]
-            splits[split] = Listing(
-                [row.path for row in chosen],
-                [row.label for row in chosen],
-                groups if any(row.group for row in chosen) else None,
-            )
+    splits = listings(row[:4] for row in rows)
     note = _note(rows, header, columns) + f" Images are in {folder}." * (folder != path.parent)
     return Source(splits, folder=folder, is_flat=not rows[0].split, note=note)
 
