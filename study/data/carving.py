@@ -10,6 +10,11 @@ from study.settings.sections.data import DataSettings
 MAX_CARVED = 5_000
 
 
+def carved_count(split: str, images: int, settings: DataSettings) -> int:
+    share = settings.val_holdout if split == "val" else None
+    return min(MAX_CARVED, round((share or settings.holdout) * images))
+
+
 def carve(
     labels: np.ndarray,
     groups: np.ndarray,
@@ -22,11 +27,11 @@ def carve(
     Groups with an image that the starting model has `seen` are never tested on, and validate
     only in a class that has no others.
     """
-    count = min(MAX_CARVED, round(settings.holdout * len(labels)))
-    count, seed = max(count, len(np.unique(labels))), settings.split_seed
+    classes, seed = len(np.unique(labels)), settings.split_seed
     unseen = None if seen is None or not seen.any() else ~np.isin(groups, groups[seen])
     carved, left = {}, np.arange(len(labels))
     for done, split in enumerate(missing):
+        count = max(classes, carved_count(split, len(labels), settings))
         # Each class keeps a group for training, and one for a split still to be carved.
         sample = labels[left].tolist(), groups[left].tolist(), count, seed, len(missing) - done
         taken = left[stratified_groups(*sample, None if unseen is None else unseen[left])]

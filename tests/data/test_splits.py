@@ -30,6 +30,13 @@ def test_limits_do_not_move_the_held_out_images():
     assert set(np.bincount(limited.train.labels)) == {10}
 
 
+def test_a_smaller_validation_split_gives_its_images_to_training():
+    usual, smaller = load("digits"), load("digits", val_holdout=0.05)
+    assert smaller.test.names == usual.test.names
+    assert len(smaller.val) == 90
+    assert {*smaller.train.names} == {*usual.train.names, *usual.val.names} - {*smaller.val.names}
+
+
 def test_labels_follow_the_training_folder(tmp_path):
     write_images(tmp_path / "Train", {"1": 4, "10": 4, "2": 4})
     write_images(tmp_path / "valid", {"2": 2})

@@ -75,6 +75,8 @@ class DataSettings(Section):
     """For `study.train`: also train on the validation images, which are then not held out."""
     holdout: Annotated[Number, Field(gt=0, lt=0.5)] = changes_result(0.15)
     """The share of the images, up to 5,000, carved out for each missing split."""
+    val_holdout: Annotated[Number, Field(gt=0, lt=0.5)] | None = changes_result(None, older=None)
+    """Another share for validation alone, which leaves the test images as they are."""
     split_seed: Seed = changes_result(0)
     """Seeds the carving and the two limits. It is the same for every trial."""
     memory_mib: NonNegative = may_change(256.0)
