@@ -76,6 +76,14 @@ def test_the_scheduled_training_fills_the_time(images, step, seconds, groups, tr
     assert is_capped or rounds * steps * step > 0.7 * seconds
 
 
+@given(st.integers(1, 8), st.integers(1, 512))
+def test_a_trials_cores_are_divided_evenly_and_its_batch_not_too_finely(cores, batch):
+    workers = budget.cpu_workers(cores, batch)
+    assert cores % workers == 0
+    assert workers == 1 or batch / workers >= 16
+    assert workers == cores or batch / cores < 16
+
+
 def test_data_alone_asks_for_a_plan_and_bad_settings_are_refused_before_it(tmp_path):
     launch = study_launch(None, ["train.sigma=0.02"], "digits", tmp_path / "study")
     assert launch.to_plan and "train.sigma" in launch.written

@@ -18,7 +18,7 @@ FIXED_SECONDS = 25
 STANDING = 0.65
 VALIDATION_SHARE, SCORING_SHARE = 0.08, 0.12
 FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_VALIDATED, FEWEST_TESTED = 4, 10, 200, 500
-MOST_SHARING_A_TRIAL = 8
+MOST_SHARING_A_TRIAL, FEWEST_ROWS = 8, 16
 # With this many trials in a row, one more for the ordinary model costs little.
 ROUNDS_WITH_EXTRAS = 8
 
@@ -44,6 +44,12 @@ def devices_per_trial(run_seconds: float, seconds: float, devices: int, most: in
     """The fewest that finish a run in time and leave none over, or else as many as can help."""
     sizes = [size for size in range(1, most + 1) if devices % size == 0]
     return next((size for size in sizes if run_seconds / size <= seconds), sizes[-1])
+
+
+def cpu_workers(cores: int, batch_size: int) -> int:
+    """Workers get more from the same cores than threads do, if each has enough of the batch."""
+    most = max(1, batch_size // FEWEST_ROWS)
+    return max(workers for workers in range(1, most + 1) if cores % workers == 0)
 
 
 def limits(

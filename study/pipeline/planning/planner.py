@@ -6,7 +6,7 @@ from typing import Any
 
 from study.cluster.connection import live_nodes
 from study.cluster.pool import MOST_GROUPS, Pool, open_pool
-from study.data.carving import MAX_CARVED
+from study.data.carving import carved_count
 from study.data.dataset import Dataset
 from study.data.images import usual_side
 from study.errors import StudyError
@@ -63,6 +63,7 @@ class Planner:
         with open_pool(self.settings.search, MOST_GROUPS, _unless_a_layout, PartsSetup()) as pool:
             timing = self._choose_model(pool, models, counts, side)
             groups = self._divide_devices(pool, timing, counts)
+        self._train_on_spare_validation(dataset)
 
         inputs = Inputs.gather(self.space)
         data = inputs.data(self.settings)
@@ -96,12 +97,18 @@ class Planner:
         """From the listing alone, since the images are read at the size that is yet to choose."""
         data, listed = self.settings.data, {k: len(v) for k, v in dataset.source.splits.items()}
         whole = listed.get("train", 0)
-        carved = min(MAX_CARVED, round(data.holdout * whole))
-        train = whole - carved * len({"val", "test"} - listed.keys())
+        carved = {k: carved_count(k, whole, data) for k in ("val", "test") if k not in listed}
+        train, sizes = whole - sum(carved.values()), listed | carved
         train = max(1, min(train, data.train_limit or train))
-        return Counts(
-            train, listed.get("val", carved), listed.get("test", carved), len(dataset.classes)
-        )
+        return Counts(train, sizes["val"], sizes["test"], len(dataset.classes))
+
+    def _train_on_spare_validation(self, dataset: Dataset) -> None:
+        """Carves no more validation images than there is time to attack."""
+        limit, splits = self.settings.data.val_limit, dataset.source.splits
+        if not limit or "val" in splits or "data.holdout" in self.given:
+            return
+        if limit < carved_count("val", whole := len(splits["train"]), self.settings.data):
+            self.choose({"data.val_holdout": limit / whole})
 
     def _training_seconds(self, timing: Timing, counts: Counts, wanted: float) -> float:
         """On one device, for the `wanted` images or for the epochs that the user has set."""
@@ -144,7 +151,9 @@ class Planner:
         if team > 1 and pool.layout.gpus:
             self.choose({"search.workers_per_trial": team})
         elif team > 1:
-            self.choose({"search.threads_per_worker": team * pool.layout.threads})
+            workers = budget.cpu_workers(team, self.settings.train.batch_size)
+            threads = team // workers * pool.layout.threads
+            self.choose({"search.workers_per_trial": workers, "search.threads_per_worker": threads})
         validated = budget.validation_limit(timing, counts, min(run, seconds * team))
         scoring = budget.limits(self.settings, self.given, timing, counts, self.seconds * devices)
         self.choose(scoring | {"data.val_limit": validated})

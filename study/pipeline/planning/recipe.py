@@ -9,9 +9,9 @@ import numpy as np
 
 # By the number of training images: fewer overfit sooner, and need more against it.
 _IMAGES = np.log([1_000, 3_000, 50_000])
-_SIGMA, _RADIUS, _PASSES = (0.07, 0.04, 0.01), (1.3, 1.1, 1.0), (8, 12, 40)
+_SIGMA, _RADIUS, _PASSES = (0.07, 0.04, 0.01), (1.3, 1.25, 1.05), (8, 8, 40)
 # Shares of the first point's learning rate, σ and radius, for the trials after it
-_VARIATIONS = ((1, 1, 1), (0.6, 1.5, 1.15), (1.5, 0.5, 1), (0.6, 0.5, 0.85))
+_VARIATIONS = ((1, 1, 1), (0.6, 1, 0.95), (1, 1.5, 1.15), (1.5, 0.5, 1))
 
 
 def least_images(images: int, passes: float) -> float:
@@ -33,7 +33,7 @@ def ranges(
     images: int, width: int, epsilon: float
 ) -> tuple[dict[str, Any], list[dict[str, float]]]:
     """What to search, and the points to try first. `width` is that of the model's features."""
-    rate = 2e-3 * (192 / width) ** 0.75 * (batch_size(images) / 32) ** 0.25
+    rate = 1.5e-3 * (192 / width) ** 0.75 * (batch_size(images) / 32) ** 0.5
     sigma, radius = (float(np.interp(np.log(images), _IMAGES, each)) for each in (_SIGMA, _RADIUS))
     # TrH grows with the width, and its weight with σ².
     sigma *= (192 / width) ** 0.5
