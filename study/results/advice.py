@@ -65,13 +65,16 @@ def training_steps(
         return train, command("compare", model, output)
 
     kept, epochs, steps = best_epoch(history, flat["search.min_clean"]), flat["train.epochs"], []
-    if kept.epoch > LATE * epochs or kept.collapsed:
+    last = history[-1]
+    overfits = (last.generalisation_gap or 0) >= WIDE_GAP
+    # As the learning rate falls to 0, the last epoch is often the best even of too long a run.
+    if (kept.epoch > LATE * epochs and not overfits) or kept.collapsed:
         which = "the last one" if kept.epoch == epochs else f"number {kept.epoch} of {epochs}"
         reason = f"The best epoch was {which}, so more epochs may help."
         reason = "It has not yet learnt to tell the classes apart." if kept.collapsed else reason
         longer = again(f"{2 * epochs}-epochs", "train.epochs", 2 * epochs)
         steps.append(Step("Train longer", reason, longer))
-    if (last := history[-1]).generalisation_gap is None or last.generalisation_gap < WIDE_GAP:
+    if not overfits:
         return steps
     reason = (
         f"Robust accuracy ended at {last.train_robust:.1%} on training images and "

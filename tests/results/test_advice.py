@@ -119,6 +119,7 @@ def test_the_other_commands_change_what_they_say(tmp_path):
     [
         ([0.3, 0.4, 0.5], 0.52, {}, {"train.epochs": 6}),
         ([0.3, 0.5, 0.4], 0.45, {}, {}),
+        ([0.3, 0.4, 0.5], 0.8, {"data.augment": "crop"}, {"data.train_limit": None}),
         ([0.3, 0.5, 0.4], 0.8, {}, {"data.train_limit": None, "data.augment": "shift"}),
         (
             [0.3, 0.5, 0.4],
