@@ -1,6 +1,7 @@
-"""CIFAR-10 to a given accuracy, beside a plain PGD-10 loop."""
+"""Trains for longer and longer on CIFAR-10, until it is as robust as a plain PGD-10 loop."""
 
 import argparse
+import json
 import tempfile
 from pathlib import Path
 
@@ -9,8 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks import plain
-from benchmarks.autoattack import evaluate
-from benchmarks.measure import Measured, header, overrides, python, row
+from benchmarks.measure import header, overrides, python, row
 from study.data.batches import Batches
 from study.models.classifier import Classifier
 from study.models.folder import save_model
@@ -24,11 +24,15 @@ DEVICE = best_device()
 PLAIN_RECIPE = {
     "model": "{depth: 4, patch_size: 8}",
     "data.augment": "none",
-    "train": "{epochs: 1, attack_steps: 10, learning_rate: 1e-3, schedule: cosine}",
-    "train.gamma": 0,
-    "train.sigma": 0,
+    "train": "{passes_per_epoch: 1, attack_steps: 10, learning_rate: 1e-3, schedule: cosine}",
 }
-OUR_RECIPE = {"model.patch_size": 8, "train": "{epochs: 1, passes_per_epoch: 0.5}"}
+OUR_RECIPE = {
+    "model.patch_size": 8,
+    "data.val_limit": 50,
+    "train": "{epochs: 1, batch_size: 64, learning_rate: 3e-3}",
+}
+# Of the images that the plain loop trains on
+SHARES = (0.2, 0.3, 0.45, 0.7, 1.0, 1.5)
 
 
 def plain_training(inputs: Inputs, settings: Settings) -> Classifier:
@@ -42,54 +46,58 @@ def plain_training(inputs: Inputs, settings: Settings) -> Classifier:
         images, labels = to_images(pixels, DEVICE), to_device(labels, DEVICE)
         radius = settings.train_epsilon * warmup(step, steps, train.epsilon_warmup)
         points = plain.pgd(attacked.eval(), images, labels, radius, train.attack_steps)
-        tokens = model.train().net.forward_features((points - model.mean) / model.std)
-        features = model.net.forward_head(tokens, pre_logits=True)
-        value = F.cross_entropy(logits := model.head(features), labels)
-        if train.sigma:
-            trh = (features.square().sum(1) + 1) * (1 - logits.softmax(1).square().sum(1))
-            value = value + train.sigma**2 / 2 * trh.mean()
-        if train.gamma:
-            value = value + train.gamma * sum(w.square().sum() for w in model.parameters())
+        value = F.cross_entropy(model.train()(points), labels)
         optimizer.param_groups[0]["lr"] = learning_rate_at(step, steps, train)
         plain.descend(model, optimizer, value)
     return model.eval()
 
 
-def plain_cifar(cifar: str, output: Path) -> None:
-    space = read_space("cifar10_cpu", overrides(PLAIN_RECIPE)[1::2], cifar)
+def plain_cifar(cifar: str, changes: dict[str, object], output: Path) -> None:
+    space = read_space("cifar10_cpu", overrides(PLAIN_RECIPE | changes)[1::2], cifar)
     inputs = Inputs.gather(space)
     save_model(plain_training(inputs, space.base), output, space.base, inputs.data(space.base))
 
 
-def show(title: str, attack: str, runs: dict[str, tuple[Measured, float]]) -> None:
-    header(title, "Seconds", "Against study", attack, "Peak MiB")
-    for side, (run, robust) in runs.items():
-        ratio = run.seconds / runs["study"][0].seconds
-        row(side, f"{run.seconds:.0f}", f"{ratio:.1f}", f"{robust:.1%}", f"{run.peak_mib:,.0f}")
+def train_and_score(side: str, command: tuple[object, ...], folder: Path) -> tuple[float, float]:
+    """The whole command's seconds, and its model's robust accuracy."""
+    run = python("-m", *command, folder / "model", sample_seconds=5)
+    scoring = ("--preset", "fast", "--limit", 1000, "--output", folder / "score")
+    python("-m", "study.evaluate", folder / "model", *scoring)
+    score = json.loads((folder / "score/evaluation.json").read_bytes())
+    accuracies = f"{score['clean']:.1%}", f"{score['robust']:.1%}"
+    row(side, f"{run.seconds:.0f}", *accuracies, f"{run.peak_mib:,.0f}")
+    return run.seconds, score["robust"]
 
 
-def compare_on_cifar(cifar: str, scratch: Path) -> None:
-    ours = ("study.train", "--space", "cifar10_cpu", "--data", cifar, *overrides(OUR_RECIPE))
-    commands = {
-        "study": (*ours, "--output"),
-        "PGD-10": ("benchmarks.time_to_accuracy", "--cifar", cifar, "--plain"),
-    }
-    python("-m", "study.run", "--space", "cifar10_cpu", "--data", cifar, "--gather")
-    runs = {}
-    for side, command in commands.items():
-        run = python("-m", *command, scratch / side, sample_seconds=5)
-        runs[side] = run, evaluate(scratch / side, 1000, 0, "--preset", "apgd")[1]
-    show("CIFAR-10", "APGD-CE + APGD-T", runs)
+def race(cifar: str, epochs: int, images: int, scratch: Path) -> None:
+    space = ("--space", "cifar10_cpu", "--data", cifar)
+    python("-m", "study.run", *space, "--gather")  # No side pays for the download.
+    header("Side", "Seconds", "Clean", "Robust", "Peak MiB")
+    command = ("benchmarks.time_to_accuracy", "--cifar", cifar, "--epochs", epochs)
+    command += ("--images", images, "--plain")
+    theirs, goal = train_and_score("Plain PGD-10", command, scratch / "plain")
+    for share in SHARES:
+        length = {"train.passes_per_epoch": share * epochs, "data.train_limit": images}
+        command = ("study.train", *space, *overrides(OUR_RECIPE | length), "--output")
+        side = f"`study.train`, {share * epochs:g} passes"
+        ours, robust = train_and_score(side, command, scratch / str(share))
+        if robust >= goal:
+            print(f"\nAs robust, and {theirs / ours:.1f} times as fast.")
+            return
+    print("\nNo run was as robust as the plain loop.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cifar", default="cifar10", help="CIFAR-10 as a folder of images")
+    parser.add_argument("--epochs", type=int, default=1, help="of the plain loop")
+    parser.add_argument("--images", type=int, default=50_000, help="to train on, at most")
     parser.add_argument("--plain", type=Path, metavar="DIR", help="run only the plain side")
     arguments = parser.parse_args()
     torch.manual_seed(0)
     if arguments.plain:
-        plain_cifar(arguments.cifar, arguments.plain)
+        length = {"train.epochs": arguments.epochs, "data.train_limit": arguments.images}
+        plain_cifar(arguments.cifar, length, arguments.plain)
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            compare_on_cifar(arguments.cifar, Path(scratch))
+            race(arguments.cifar, arguments.epochs, arguments.images, Path(scratch))

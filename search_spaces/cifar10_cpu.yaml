@@ -1,13 +1,13 @@
 # One fixed recipe for CIFAR-10 in about half an hour on two Zen 5 cores:
 #   python -m study.train --space cifar10_cpu --output model
 #   python -m study.evaluate model --limit 1000
-# The recipe is ours, not the paper's. docs/results.md says how it was chosen, and what has been run.
+# The recipe is ours, not the paper's. docs/results.md has its result.
 name: cifar10_cpu
 
 data:
   source: cifar10
   augment: shift_flip
-  holdout: 0.02            # 1,000 images for validation
+  holdout: 0.006           # 300 images for validation
 
 model:
   name: vit_tiny_patch16_224.augreg_in21k_ft_in1k
@@ -15,10 +15,11 @@ model:
   depth: 6
 
 train:
-  epochs: 7
-  batch_size: 64
+  epochs: 3
+  passes_per_epoch: 1.5
+  batch_size: 128
   attack_steps: 2          # one step is cheaper still, but loses the robustness
-  learning_rate: 3e-3
+  learning_rate: 3.5e-3
   learning_rate_warmup: 0.05
   epsilon_warmup: 0.1
   epsilon: 8.5/255
