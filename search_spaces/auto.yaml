@@ -4,6 +4,7 @@ name: auto
 plan: true
 
 train:
+  attack: pgd_decay
   attack_steps: 2
 
 evaluate:

@@ -15,6 +15,7 @@ train:
   loss: at
   epochs: 3                # of a search trial
   batch_size: 128
+  attack: pgd_decay
   attack_steps: 3
   learning_rate: {low: 2e-4, high: 2e-3, log: true}
   learning_rate_warmup: 0.05

@@ -18,6 +18,7 @@ train:
   loss: at
   epochs: 1                # of a search trial
   batch_size: 1024
+  attack: pgd_decay
   attack_steps: 2
   learning_rate: 5e-4
   weight_decay: 0.05

@@ -16,6 +16,7 @@ model:
 train:
   epochs: 3                # of a search trial
   batch_size: 64
+  attack: pgd_decay
   attack_steps: 3
   learning_rate: {low: 3e-4, high: 3e-3, log: true}
   prior: pretrained        # γ pulls the weights towards where they started

@@ -17,6 +17,7 @@ model:
 train:
   epochs: 1                # of a search trial
   batch_size: 32
+  attack: pgd_decay
   attack_steps: 2
   learning_rate: 2.5e-3
   gamma: {low: 1e-7, high: 1e-4, log: true}

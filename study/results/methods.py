@@ -107,7 +107,8 @@ def _objective(flat: Flat) -> list[str]:
         "trades": f"the TRADES loss (λ = {brief(weight)})",
         "mart": f"the MART loss (λ = {brief(weight)})",
     }
-    attacks = {"pgd": f"{flat['train.attack_steps']}-step PGD", "n_fgsm": "N-FGSM"}
+    pgd = f"{flat['train.attack_steps']}-step PGD"
+    attacks = {"pgd": pgd, "pgd_decay": f"{pgd} with linearly shrinking steps", "n_fgsm": "N-FGSM"}
     text = f"Training minimised {losses.get(loss, f'the custom loss “{loss}”')}"
     schedule = ""
     if epsilon := flat["train.epsilon"]:

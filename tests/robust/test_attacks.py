@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from study.robust.attacks.n_fgsm import NFgsm
 from study.robust.attacks.pgd import Pgd
+from study.robust.attacks.pgd_decay import PgdDecay
 from study.robust.margin_attack import survives_margin_attack
 from study.robust.threat import Ball
 from study.settings.sections.train import TrainSettings
@@ -79,6 +80,19 @@ def test_the_validation_attack_is_not_put_off_by_a_useless_first_step():
         return torch.stack([margin, torch.zeros_like(margin)], 1)
 
     assert not survives_margin_attack(dipping, images, torch.tensor([0]), Ball("linf", radius))
+
+
+def test_shrinking_steps_close_in_on_a_peak_that_equal_steps_jump_over():
+    images, ball = interior_images(1), Ball("linf", 0.1)
+    peak = images + torch.linspace(-0.09, 0.09, 6)
+
+    def distance(kind):
+        attack, start = kind(TrainSettings(attack_steps=2)), torch.zeros_like(images)
+        points = attack.perturb(lambda x: x, lambda x: -((x - peak) ** 2), images, start, ball)
+        return (points - peak).abs().max().item()
+
+    assert distance(PgdDecay) == pytest.approx(0.09 - 0.05, abs=1e-6)
+    assert distance(Pgd) == pytest.approx(0.09 + 0.025, abs=1e-6)
 
 
 def test_n_fgsm_steps_once_from_its_noise_and_is_not_projected():

@@ -32,7 +32,7 @@ class TrainSettings(Section):
     epsilon: NonNegative | None = changes_result(None, ordinary=0, costliest=max)
     """The training attack's radius. `null`: `evaluate.epsilon`."""
     attack: Annotated[Text, AnyCase] = changes_result("pgd", costliest=max)
-    """`pgd`, or `n_fgsm`: one step from strong noise, which is far cheaper but can collapse."""
+    """`pgd`; `pgd_decay`, safer with few steps; or `n_fgsm`: one step, which can collapse."""
     attack_steps: Count = changes_result(10, costliest=max)
     """PGD steps in training."""
     epochs: Count = changes_result(10, costliest=max)
