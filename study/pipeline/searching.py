@@ -30,7 +30,7 @@ def search(study: Study) -> None:
             )
         ended = sum(trial.state != "running" for trial in searched(journal.trials))
         finals = any(trial.final_epochs and trial.state == "running" for trial in journal.trials)
-        stage = "final trials" if finals else f"{ended} of {policy.most_trials} trials"
+        stage = "final trials" if finals else f"{ended} of {policy.most_trials} trials ended"
         update(policy.share_done(), stage)
 
     def plan(seconds: float) -> FinalPlan:

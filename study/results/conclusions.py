@@ -3,6 +3,7 @@
 from typing import Any
 
 from study.results.advice import Step, command, training_steps, using
+from study.results.judgement import beats_constant
 from study.results.tables import finalist_attack, ranking
 from study.results.widening import widenings
 from study.results.wording import brief, joined, plural
@@ -97,7 +98,7 @@ def next_steps(study: StudyFolder, summary: Summary | None, folder: str) -> list
         changes["evaluate.preset"] = "standard"
     if result["images"] == flat["evaluate.limit"]:
         changes["evaluate.limit"] = "null"
-    if changes:
+    if changes and beats_constant(result):
         reason = "The figure to publish is AutoAttack's, on all the test images."
         steps.append(Step("Score it in full", reason, (command(*resume, sets=changes),)))
     steps += training_steps(flat, winner.history, summary["data"]["images"], folder, model)

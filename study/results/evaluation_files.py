@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from study.errors import some
 from study.evaluation.autoattack import TITLES
 from study.evaluation.schedule import Evaluation
 from study.evaluation.summary import attacked_predictions, first_break, summarise
@@ -72,6 +73,8 @@ def evaluation_lines(result: dict[str, Any]) -> list[str]:
     details = [f"{title:<20}{value:6.1%}  ({detail})" for title, value, detail in figures(result)]
     after = (f"{attack} {share:.1%}" for attack, share in result["after_attack"].items())
     details.append(f"Accuracy left after each attack: {', '.join(after)}")
+    if missed := [name for name, row in result["by_class"].items() if not row["clean"]]:
+        details.append(f"Classes with no image right, even without an attack: {some(missed, 10)}")
     if len(result["curve"]) > 1:
         curve = (f"{point['epsilon']:.4g}: {point['robust']:.1%}" for point in result["curve"])
         details.append(

@@ -7,13 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from study.results.wording import attacks_of, joined, points
+from study.results.wording import attacks_of, joined, plural, points
 from study.robust.scores import constant_warning, wilson_interval
 
 Result = dict[str, Any]
 """As in evaluation.json."""
 
-FAR_BELOW = 0.1
+FAR_BELOW, FEW_IMAGES = 0.1, 10
 UNCONFIRMED = (
     "Not yet confirmed by AutoAttack: this early result is from the fast attack alone, and may "
     "still fall. Do not publish it."
@@ -71,7 +71,9 @@ def figures(result: Result) -> list[Figure]:
     shown = [figure("Robust accuracy", "robust", f"withstood {attacks_of(result)}; ")]
     if result["autoattack"] is not None:
         shown.append(figure("AutoAttack accuracy", "autoattack", "its four attacks alone; "))
-    constant = Figure("Constant answer", result["constant"], "always naming the commonest class")
+    class_mean = 1 / len(result["by_class"])
+    meaning = f"always naming the commonest class; mean of the classes {class_mean:.1%}"
+    constant = Figure("Constant answer", result["constant"], meaning)
     return [*shown, figure("Clean accuracy", "clean"), constant]
 
 
@@ -147,9 +149,15 @@ def _below_validation(result: Result, validation: dict[str, Any], val_images: in
             continue
         of_val = wilson_interval(val * val_count, val_count)
         if _is_clearly_above(val, of_val, test, wilson_interval(test * test_count, test_count)):
+            cause = (
+                f"The smallest class has only {plural(min(sizes), 'test image')}, too few to "
+                "measure it, yet weighs as much as any other."
+                if min(sizes) < FEW_IMAGES
+                else "The test images may be of another kind, or validation images may be too "
+                "like training images."
+            )
             return (
                 f"Test is far below validation: {test:.1%} against {val:.1%} {name} accuracy, as "
-                "the mean of the classes. The test images may be of another kind, or validation "
-                "images may be too like training images."
+                f"the mean of the classes. {cause}"
             )
     return None

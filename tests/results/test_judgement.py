@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from study.results.evaluation_files import evaluation_lines
 from study.results.judgement import differences, judged, judged_summary
 from study.results.report.page import write_report
 from study.results.standings import show_early_result, show_result
@@ -68,6 +69,15 @@ def test_the_constant_answer_does_not_beat_itself_on_validation(classes):
 def test_test_far_below_validation(validation, sizes, words):
     warnings = judged(PLAIN | scores(0.7, 0.5, sizes), validation, sum(sizes))["warnings"]
     assert [words in text for text in warnings if "validation" in text] == [True] * bool(words)
+
+
+def test_classes_that_are_tiny_or_never_right_are_named():
+    result = PLAIN | scores(0.5, 0.4, [34, 7, 2]) | {"curve": [], "adaptations": []}
+    result["by_class"]["hat"] = {"images": 2, "clean": 0.0, "robust": 0.0}
+    result |= {"clean_class_mean": 0.2, "norm": "linf", "epsilon": 0.1}
+    text = "\n".join(evaluation_lines(judged(result, {"val_clean": 0.95}, 45)))
+    assert "only 2 test images" in text and "another kind" not in text
+    assert "even without an attack: hat" in text
 
 
 def test_chance_alone_seldom_puts_test_far_below_validation():

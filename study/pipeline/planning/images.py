@@ -33,4 +33,4 @@ def _distance_to_others(changed: Tensor, images: Tensor) -> float:
 def needs_balance(labels: np.ndarray) -> bool:
     """Always giving the commonest answer is perfectly robust, so training is drawn to it."""
     counts = np.unique(labels, return_counts=True)[1]
-    return bool(counts.max() > 0.6 * len(labels) or counts.max() > 10 * counts.min())
+    return bool(counts.max() >= min(0.6 * len(labels), 10 * counts.min()))

@@ -23,7 +23,7 @@ class SearchSettings(Section):
     trials: Count = may_change(16)
     """The trial budget, for each arm. Raise it to extend a finished study."""
     hours: Positive | None = may_change(None)
-    """The search's time over all launches, or the whole study's with `final_epochs: auto`."""
+    """The search's time over launches; the whole study's with `plan` or `final_epochs: auto`."""
     final_epochs: Annotated[Count | Literal["auto"] | None, AnyCase] = may_change(None, older=None)
     """Train the best settings again for this many epochs. `auto`: as many as fit in `hours`."""
     sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = may_change("tpe")
