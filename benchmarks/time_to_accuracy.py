@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmarks import plain
 from benchmarks.measure import header, overrides, python, row
+from study.check import plain
 from study.data.batches import Batches
 from study.models.classifier import Classifier
 from study.models.folder import save_model
@@ -60,6 +60,7 @@ def plain_cifar(cifar: str, changes: dict[str, object], output: Path) -> None:
 
 def train_and_score(side: str, command: tuple[object, ...], folder: Path) -> tuple[float, float]:
     """The whole command's seconds, and its model's robust accuracy."""
+    folder.mkdir()
     run = python("-m", *command, folder / "model", sample_seconds=5)
     scoring = ("--preset", "fast", "--limit", 1000, "--output", folder / "score")
     python("-m", "study.evaluate", folder / "model", *scoring)
