@@ -20,11 +20,16 @@ def reference_survivors(
     return suite.run_standard_evaluation(images, labels)[1] == labels
 
 
-def evaluate(folder: Path, limit: int, seed: int, *options: object) -> tuple[Measured, float]:
+def evaluation(folder: Path, limit: int, seed: int, *options: object) -> tuple[Measured, dict]:
     with tempfile.TemporaryDirectory() as output:
         options += ("--limit", limit, "--seed", seed, "--output", output)
         run = python("-m", "study.evaluate", folder, *options, sample_seconds=2)
-        return run, json.loads(Path(output, "evaluation.json").read_bytes())["autoattack"]
+        return run, json.loads(Path(output, "evaluation.json").read_bytes())
+
+
+def evaluate(folder: Path, limit: int, seed: int, *options: object) -> tuple[Measured, float]:
+    run, result = evaluation(folder, limit, seed, *options)
+    return run, result["autoattack"]
 
 
 def reference(folder: Path, limit: int, seed: int) -> tuple[Measured, float]:

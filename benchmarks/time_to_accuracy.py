@@ -1,7 +1,6 @@
 """Trains for longer and longer on CIFAR-10, until it is as robust as a plain PGD-10 loop."""
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from benchmarks.autoattack import evaluation
 from benchmarks.measure import header, overrides, python, row
 from study.check import plain
 from study.data.batches import Batches
@@ -62,9 +62,7 @@ def train_and_score(side: str, command: tuple[object, ...], folder: Path) -> tup
     """The whole command's seconds, and its model's robust accuracy."""
     folder.mkdir()
     run = python("-m", *command, folder / "model", sample_seconds=5)
-    scoring = ("--preset", "fast", "--limit", 1000, "--output", folder / "score")
-    python("-m", "study.evaluate", folder / "model", *scoring)
-    score = json.loads((folder / "score/evaluation.json").read_bytes())
+    _, score = evaluation(folder / "model", 1000, 0, "--preset", "fast")
     accuracies = f"{score['clean']:.1%}", f"{score['robust']:.1%}"
     row(side, f"{run.seconds:.0f}", *accuracies, f"{run.peak_mib:,.0f}")
     return run.seconds, score["robust"]
