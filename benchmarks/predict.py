@@ -92,7 +92,7 @@ def write_model(folder: Path, images: Path) -> Path:
     inputs = Inputs.gather(space)
     model, data = inputs.new_model(space.base), inputs.data(space.base)
     batches = (torch.tensor(data.train.pixels) / 255).split(8)
-    features = torch.cat([model.features_and_logits(batch)[0] for batch in batches])
+    features = torch.cat([model.features(batch) for batch in batches])
     fit = LogisticRegression(C=0.1, max_iter=300).fit(features.numpy(), data.train.labels)
     model.head.weight[:], model.head.bias[:] = torch.tensor(fit.coef_), torch.tensor(fit.intercept_)
     save_model(model, folder, space.base, data)

@@ -14,8 +14,8 @@ from study.evaluation.attacker import Attack, Attacker, Batch, Status
 from study.evaluation.autoattack import FAST, PRESETS
 from study.models.classifier import Architecture
 from study.models.fast.agreement import FLOAT32_ERROR, ROUNDING_ERROR, compare
-from study.models.fast.compiled import CompiledView
-from study.models.fast.graphed import GraphedView
+from study.models.fast.compiled import Compiled
+from study.models.fast.graphed import Graphed
 from study.models.fast.tuning import prove
 from study.models.fast.view import FastView
 from study.models.hardware import fast_dtype, to_images, true_float32
@@ -63,13 +63,13 @@ def _fast_path(build: Callable[[FastView, Tensor], Model], device: torch.device)
 
 
 def cuda_graphs(device: torch.device) -> str:
-    return _fast_path(GraphedView, device)
+    return _fast_path(Graphed, device)
 
 
 def compiling(device: torch.device) -> str:
     if fast_dtype(device) == torch.float16:
         raise NotUsed("float16 is not compiled")
-    return _fast_path(lambda view, _: CompiledView(view), device)
+    return _fast_path(lambda view, _: Compiled(view), device)
 
 
 def memory(device: torch.device) -> str:

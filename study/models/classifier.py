@@ -74,16 +74,18 @@ class Classifier(nn.Module):
         """timm's own forward pass, on which every result is measured."""
         return self.net(self.preprocess(images))
 
-    def features_and_logits(
-        self, images: Tensor, blocks: lean_vit.Blocks | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The head's input and output by the quickest route, both in float32."""
+    def features(self, images: Tensor, blocks: lean_vit.Blocks | None = None) -> Tensor:
+        """The head's input by the quickest route, in float32."""
         net: lean_vit.VisionTransformer = self.net  # type: ignore[assignment]
         normalised = self.preprocess(images)
         if self.lean:
-            features = lean_vit.features(net, normalised, blocks)
-        else:
-            features = net.forward_head(net.forward_features(normalised), pre_logits=True).float()
+            return lean_vit.features(net, normalised, blocks)
+        return net.forward_head(net.forward_features(normalised), pre_logits=True).float()
+
+    def features_and_logits(
+        self, images: Tensor, blocks: lean_vit.Blocks | None = None
+    ) -> tuple[Tensor, Tensor]:
+        features = self.features(images, blocks)
         with torch.autocast(images.device.type, enabled=False):
             return features, self.head(features)
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from study.errors import InputError
 from study.logs import note
 from study.models.classifier import Classifier
-from study.models.hardware import mixed_precision
 from study.models.memory import UNLIMITED, BatchLimit
 from study.robust.baselines import perturbed, second_moments
 from study.robust.losses import RobustLoss
@@ -21,6 +19,7 @@ from study.robust.registry import LOSSES
 from study.settings.sections.train import TrainSettings
 from study.training.attacking import micro_batches
 from study.training.distributed import WorkerGroup
+from study.training.training_pass import TrainingPass
 
 Parts = list[tuple[Tensor, ...]]
 """Each micro-batch's images, adversarial images and labels."""
@@ -29,26 +28,19 @@ Parts = list[tuple[Tensor, ...]]
 LARGEST_SCALE, PASSES_BEFORE_DOUBLING = 2.0**15, 200
 
 
-class _TrainingPass(nn.Module):
-    """A module of its own, since DistributedDataParallel watches only `forward`."""
-
-    def __init__(self, model: Classifier, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.model, self.dtype = model, dtype
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        with mixed_precision(images.device, self.dtype):
-            return self.model.features_and_logits(images)
-
-
 class Gradients:
     def __init__(
-        self, model: Classifier, train: TrainSettings, group: WorkerGroup, dtype: torch.dtype
+        self,
+        model: Classifier,
+        train: TrainSettings,
+        group: WorkerGroup,
+        dtype: torch.dtype,
+        steps: int,
     ) -> None:
         self.model, self.train, self.group = model, train, group
         self.weights: list[Tensor] = list(model.parameters())
         self.prior = Prior(self.weights, model.head, train.prior == "pretrained")
-        self.own_pass = _TrainingPass(model, dtype)
+        self.own_pass = TrainingPass(model, dtype, steps, train.compile)
         self.forward: Any = self.own_pass
         if group.size > 1:
             self.forward = DistributedDataParallel(self.forward, gradient_as_bucket_view=True)
@@ -56,7 +48,7 @@ class Gradients:
         self.loss: RobustLoss = LOSSES[train.loss](train, bias, group.sum_on_device)
         self.limit = BatchLimit("training", train.micro_batch)
         # BatchNorm would take its statistics from each micro-batch, which is another training.
-        self.may_split = not any(isinstance(layer, _BatchNorm) for layer in model.modules())
+        self.may_split = not self.own_pass.has_batch_norm
         self.scale, self._finite_passes = LARGEST_SCALE, 0
 
     def __call__(
@@ -74,7 +66,8 @@ class Gradients:
         if self.group.size > 1:  # Its peers cannot wait for one worker to try again.
             return compute(self.limit.rows) / self.group.size
         if self.may_split:
-            return self.limit.attempt(compute, len(batch[0]), free)
+            path = self.own_pass.path
+            return path.attempt(lambda: self.limit.attempt(compute, len(batch[0]), free))
         return self.limit.attempt(lambda _: compute(self.limit.rows), 1, free)
 
     def rehearse(self, batch: tuple[Tensor, ...], free: Callable[[], bool]) -> None:
@@ -108,7 +101,7 @@ class Gradients:
             self.scale /= 4
             if self.scale < 1:
                 note("Training goes on in float32, since float16 overflows.")
-                self.own_pass.dtype = torch.float32
+                self.own_pass.leave_float16()
         self.model.zero_grad()
         return backpropagate(self._terms(parts, batch_size), self.prior, gamma, sigma)
 

@@ -38,7 +38,7 @@ def fit_head(model: Classifier, view: FastView, train: Split, group: WorkerGroup
         places = mine[start : start + BATCH]
         images = to_images(train.pixels[rows[places]], group.device)
         with mixed_precision(group.device, view.dtype):
-            features[places] = view.model.features_and_logits(images)[0]
+            features[places] = view.model.features(images)
     targets = F.one_hot(to_device(train.labels[rows], torch.device("cpu")), classes)
     weights, bias = ridge_regression(group.sum(features).double(), targets.double())
     model.head.weight.copy_(LOGIT_SCALE * weights)

@@ -51,7 +51,7 @@ class Updater:
                 dtype = torch.float32
         if train.checkpoint_activations:
             checkpoint_activations(model)
-        self.gradients = Gradients(model, train, group, dtype)
+        self.gradients = Gradients(model, train, group, dtype, steps)
         self.prior, self.loss = self.gradients.prior, self.gradients.loss
         self.attacker = TrainingAttacker(view, self.loss, train, steps)
         self.optimizer = new_optimizer(model, train, dtype)
@@ -70,9 +70,9 @@ class Updater:
         self._seed(step)
         radius = self.settings.train_epsilon * warmup(step, self.steps, train.epsilon_warmup)
         adversarial = self.attack(images, labels, batch_size, radius, self.generator)
-        batch, free = (images, adversarial, labels), self.attacker.drop_fast_path
+        batch, free = (images, adversarial, labels), self._drop_a_fast_path
         # Memory shrinks twice: when the optimiser makes its state, and when a graph is captured.
-        stage = bool(self.optimizer.state), self.attacker.has_run
+        stage = bool(self.optimizer.state), self.attacker.path.is_chosen
         if self.group.size > 1 and stage != self._rehearsed:
             self.gradients.rehearse(batch, free)
             self._rehearsed = stage
@@ -122,6 +122,9 @@ class Updater:
         self.attacker.limit.reset()
         if self.group.size == 1:
             self.gradients.limit.reset()
+
+    def _drop_a_fast_path(self) -> bool:
+        return self.gradients.own_pass.path.drop() or self.attacker.path.drop()
 
     def _seed(self, step: int) -> None:
         """Randomness follows from the step alone, so a checkpoint needs no generator's state."""

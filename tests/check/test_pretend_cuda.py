@@ -83,7 +83,7 @@ PLANTED = [
     (margin_attack.descend, ", device=images.device", "", validating, "indices"),
     (Trainer.load_state_dict, ".to(self.group.device)", "", resuming, "same device"),
     (Attacker._attack, "status.cpu()", "status", an_attack, "numpy"),
-    (graphed.GraphedView.replay_forward, "self.images.detach().copy_(images)", "", graphs, "off"),
+    (graphed.Graphed.replay_forward, "self.images.detach().copy_(images)", "", graphs, "off"),
     (FastView.refresh, "torch._foreach_copy_(copies, originals)", "pass", graphs, "off"),
     (FastView._logits, "= len(images)", "= len(images.nonzero())", graphs, "synchroniz"),
 ]
@@ -141,19 +141,35 @@ def test_a_graph_gives_each_call_its_own_gradient():
         model, images = correctness._model_and_images(problems.VIT, GPU)
         view = FastView(model, images)
         gradients = []
-        for each in (view, graphed.GraphedView(view, images)):
+        for each in (view, graphed.Graphed(view, images)):
             points = [x.clone().requires_grad_() for x in (images, 1 - images, images[:3])]
             total = sum(each(x).square().sum() for x in points)
             gradients.append([g.cpu() for g in torch.autograd.grad(total, points)])
     torch.testing.assert_close(*gradients)
 
 
-class Wrong(graphed.GraphedView):
+@pytest.mark.parametrize("changes", [{}, METHODS | {"train.micro_batch": 3, "train.swa": 0.5}])
+def test_a_graphed_training_pass_leaves_the_same_weights(monkeypatch, changes):
+    monkeypatch.setattr(
+        tuning, "seconds_per_pass", lambda m, *_: 0.001 if isinstance(m, graphed.Graphed) else 0.002
+    )
+    changes, weights = changes | {"train.batch_size": 8, "train.epochs": 30}, []
+    with pretend_cuda():
+        for wanted in (False, None):
+            trainer = trainer_on(changes=changes | {"train.compile": wanted})
+            for _ in range(3):
+                trainer.take_step()
+            weights.append([weight.detach().cpu() for weight in trainer.model.parameters()])
+    assert isinstance(trainer.updater.gradients.own_pass.path.model, graphed.Graphed)
+    torch.testing.assert_close(*weights)
+
+
+class Wrong(graphed.Graphed):
     def __call__(self, images):
         return -super().__call__(images)
 
 
-class FailsLater(graphed.GraphedView):
+class FailsLater(graphed.Graphed):
     calls = 0
 
     def __call__(self, images):
@@ -166,19 +182,19 @@ class FailsLater(graphed.GraphedView):
 @pytest.mark.parametrize(
     ("fast_path", "seconds", "said"),
     [
-        (graphed.GraphedView, 0.5, "uses CUDA graphs"),
-        (graphed.GraphedView, 1, "without CUDA graphs: it is no faster"),
+        (graphed.Graphed, 0.5, "uses CUDA graphs"),
+        (graphed.Graphed, 1, "without CUDA graphs: it is no faster"),
         (Wrong, 0.5, "without CUDA graphs: logits off"),
         (FailsLater, 0.5, "gives up its fast path: RuntimeError: a driver's fault"),
         (None, 0.5, "without CUDA graphs: TypeError"),
     ],
 )
 def test_a_fast_path_is_kept_only_if_it_agrees_and_is_faster(monkeypatch, fast_path, seconds, said):
-    def clock(model, sample):
-        return 1 if isinstance(model, FastView) else seconds
+    def clock(model, sample, weights):
+        return (seconds if isinstance(model, graphed.Graphed) else 1) / 1000
 
     monkeypatch.setattr(tuning, "seconds_per_pass", clock)
-    monkeypatch.setattr(tuning, "GraphedView", fast_path)
+    monkeypatch.setattr(tuning, "Graphed", fast_path)
     notes, size = [], {"train.batch_size": 8, "train.attack_steps": 1}
     with pretend_cuda(), notes_to(notes.append):
         long = {"train.epochs": 30, "train.learning_rate_warmup": 0, "train.epsilon_warmup": 0}
@@ -187,8 +203,8 @@ def test_a_fast_path_is_kept_only_if_it_agrees_and_is_faster(monkeypatch, fast_p
         )
         terms = [(each.take_step() + each.take_step()).cpu() for each in (tuned, plain)]
     torch.testing.assert_close(*terms)
-    assert said in notes[-1]
-    assert (tuned.updater.attacker.model is not tuned.updater.view) == ("uses" in said)
+    assert said in [note for note in notes if "attack" in note][-1]
+    assert (tuned.updater.attacker.path.model is not tuned.updater.view) == ("uses" in said)
 
 
 def test_float16_scales_its_gradients_and_lowers_the_scale_on_overflow():

@@ -5,7 +5,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from study.models.fast.compiled import CompiledView
+from study.models.fast.compiled import Compiled
 from study.models.fast.graphed import refusing_to_wait
 from study.training.distributed import WorkerGroup
 from study.training.step import Updater
@@ -18,7 +18,11 @@ EVERY_METHOD = [
 ]
 
 
-def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
+def fast_paths(updater):
+    return updater.attacker.path, updater.gradients.own_pass.path
+
+
+def test_one_unbroken_graph_for_each_pass_serves_every_trial_and_gives_the_same_update(vit):
     counter, images, labels = (
         CompileCounterWithBackend("aot_eager"),
         torch.rand(7, 3, 16, 16),
@@ -32,11 +36,12 @@ def test_one_unbroken_graph_serves_every_trial_and_gives_the_same_update(vit):
             Updater(copy.deepcopy(vit), settings, WorkerGroup(CPU), 10, torch.float32)
             for _ in range(2)
         )
-        compiled.attacker.model = CompiledView(compiled.view, counter)
+        for path in fast_paths(compiled):
+            path.model = Compiled(path.plain, counter)
         for step in range(2):  # The second sees the first one's weights.
             terms = [updater.step(step, images, labels, 7) for updater in (plain, compiled)]
             torch.testing.assert_close(*terms, rtol=1e-3, atol=1e-3)
-    assert counter.frame_count == 1
+    assert counter.frame_count == 2
 
 
 @pytest.mark.gpu
@@ -47,7 +52,7 @@ def test_on_a_gpu_it_trains_as_well(loss):
         finish(small_trainer(changes | {"train.compile": wanted}, group))
         for wanted in (False, True)
     )
-    assert tuned.updater.attacker.model is not tuned.updater.view
+    assert all(path.model is not path.plain for path in fast_paths(tuned.updater))
     assert tuned.history[-1].robust_loss == pytest.approx(plain.history[-1].robust_loss, rel=0.1)
 
 

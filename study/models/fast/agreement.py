@@ -1,6 +1,6 @@
 """Holds a quicker form of a model to the model: its logits, and the gradient of a margin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -30,15 +30,20 @@ class Agreement:
 
 @torch.enable_grad()
 def compare(
-    quick: Callable[[Tensor], Tensor], model: Callable[[Tensor], Tensor], sample: Tensor
+    quick: Callable[[Tensor], Tensor],
+    model: Callable[[Tensor], Tensor],
+    sample: Tensor,
+    weights: Sequence[Tensor] = (),
 ) -> Agreement:
+    """The gradient is for `weights`, or with none for each image."""
     likeliest, answers = None, []
     for each in (model, quick):
-        logits = each(images := sample.clone().requires_grad_())
+        logits = each(images := sample.clone().requires_grad_(not weights))
         likeliest = logits.topk(2).indices if likeliest is None else likeliest
         first, second = logits.gather(1, likeliest).T
-        (gradient,) = torch.autograd.grad((first - second).sum(), images)
-        answers.append((logits.detach(), gradient.flatten(1)))
+        found = torch.autograd.grad((first - second).sum(), weights or images)
+        rows = torch.cat([each.flatten() for each in found]).view(1 if weights else len(images), -1)
+        answers.append((logits.detach(), rows))
     (logits, gradient), (quick_logits, quick_gradient) = answers
     return Agreement(
         (quick_logits - logits).abs().max().item(),

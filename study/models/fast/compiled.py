@@ -1,6 +1,6 @@
-"""The fast view through `torch.compile`, which fuses its small operations.
+"""A model's passes through `torch.compile`, which fuses their small operations.
 
-Only the model's passes are compiled, and its weights are inputs of the graph. So neither another
+Only the passes are compiled, and the weights are inputs of the graph. So neither another
 ε, σ or γ nor the next trial's model compiles anything again.
 """
 
@@ -11,29 +11,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from study.models.fast.view import FastView
+from study.models.memory import Model
 
 
-def _logits(view: FastView, images: Tensor) -> Tensor:
-    return view(images)
+def _outputs(model: Model, images: Tensor) -> Tensor:
+    return model(images)
 
 
 @cache
-def _compiled(backend: Any) -> Callable[[FastView, Tensor], Tensor]:
-    return torch.compile(_logits, backend=backend, dynamic=False)
+def _compiled(backend: Any) -> Callable[[Model, Tensor], Tensor]:
+    return torch.compile(_outputs, backend=backend, dynamic=False)
 
 
-class CompiledView:
-    """Only calls like the first, with a gradient, are compiled, so no later one can fail to."""
+class Compiled:
+    """Only calls like the first with a gradient are compiled, so no later one can fail to."""
 
-    def __init__(self, view: FastView, backend: Any = "inductor") -> None:
-        self.view, self.logits = view, _compiled(backend)
-        self.shape: torch.Size | None = None
+    def __init__(self, model: Model, backend: Any = "inductor") -> None:
+        self.model, self.outputs = model, _compiled(backend)
+        self.first: tuple[torch.Size, bool] | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
-        if not (images.requires_grad and torch.is_grad_enabled()):
-            return self.view(images)
-        self.shape = self.shape or images.shape
-        if images.shape != self.shape:
-            return self.view(images)
-        return self.logits(self.view, images.contiguous())
+        if not torch.is_grad_enabled():
+            return self.model(images)
+        call = images.shape, images.requires_grad
+        self.first = self.first or call
+        if call != self.first:
+            return self.model(images)
+        return self.outputs(self.model, images.contiguous())
