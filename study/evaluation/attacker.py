@@ -13,6 +13,7 @@ from study.evaluation import query_cache
 from study.evaluation.autoattack import FAST, run_attack
 from study.evaluation.views import float32_view, rounding_view
 from study.logs import note
+from study.models.fast.graph_cache import GraphCache
 from study.models.fast.view import FastView
 from study.models.hardware import to_device, to_images, true_float32
 from study.models.memory import BatchLimit, Model, images_that_fit, within
@@ -87,6 +88,7 @@ class Attacker:
     def __init__(self, model: nn.Module, sample: np.ndarray, device: torch.device) -> None:
         logging.getLogger("auto-attack").setLevel(logging.ERROR)
         self.model, self.device = frozen_copy(model).to(device).float(), device
+        self.graphs = GraphCache()
         with true_float32():
             images = to_images(sample, device)
             self.room = images_that_fit(self.model, images)
@@ -101,7 +103,7 @@ class Attacker:
         """Only the model's passes are split to fit, so an attack draws the same random numbers."""
         is_fast = batch.attack and batch.attack.name in FAST_RUNS
         count = batch.attack.batch_size if batch.attack and is_fast else len(batch.indices)
-        result = self.limit.attempt(partial(self._attack, batch), count)
+        result = self.limit.attempt(partial(self._attack, batch), count, self.graphs.clear)
         if isinstance(self.view, FastView) and self.view.overflowed:
             note("Attacks go on in float32, since float16 overflows.")
             self.view, self.view_error = None, 0.0
@@ -111,7 +113,10 @@ class Attacker:
     @torch.no_grad()
     @true_float32()
     def _attack(self, batch: Batch, at_once: int) -> BatchResult:
-        model, exact = within(self.model, at_once), within(self.exact, at_once)
+        def limited(network: Model) -> Model:
+            return within(self.graphs.running(network, self.room), at_once)
+
+        model, exact = limited(self.model), limited(self.exact)
         images, labels = to_images(batch.pixels, self.device), to_device(batch.labels, self.device)
         attack = batch.attack
         if attack is None:
@@ -120,7 +125,7 @@ class Attacker:
             gaps = (top[:, 0] - top[:, 1]).cpu().numpy()
             return BatchResult(None, batch.indices, _predict(logits, labels).cpu().numpy(), gaps)
 
-        view = None if attack.on_float32 or self.view is None else within(self.view, at_once)
+        view = None if attack.on_float32 or self.view is None else limited(self.view)
         measures = None
         if attack.name in FAST_RUNS:
             found, doubted, measures = self._run_fast(attack, view, exact, images, labels, at_once)

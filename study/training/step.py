@@ -8,6 +8,7 @@ from study.logs import note
 from study.models.adaptation import checkpoint_activations
 from study.models.classifier import Classifier
 from study.models.fast.agreement import ROUNDING_ERROR, compare
+from study.models.fast.graph_cache import GraphCache
 from study.models.fast.view import FastView
 from study.models.hardware import fast_dtype, mixed_precision
 from study.models.modules import trace_layers, unfuse_attention
@@ -57,6 +58,8 @@ class Updater:
         self.optimizer = new_optimizer(model, train, dtype)
         self.average = WeightAverage(model, train.swa) if train.swa else None
         self.generator = torch.Generator(group.device)
+        self.graphs = GraphCache()
+        """Validation's."""
         self._rehearsed: object = None
         self.leaves_float16()
 
@@ -124,7 +127,9 @@ class Updater:
             self.gradients.limit.reset()
 
     def _drop_a_fast_path(self) -> bool:
-        return self.gradients.own_pass.path.drop() or self.attacker.path.drop()
+        return (
+            self.graphs.clear() or self.gradients.own_pass.path.drop() or self.attacker.path.drop()
+        )
 
     def _seed(self, step: int) -> None:
         """Randomness follows from the step alone, so a checkpoint needs no generator's state."""

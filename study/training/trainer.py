@@ -191,7 +191,7 @@ class Trainer:
         size, view = min(filter(None, limits), default=None), self.updater.view
         view.refresh()
         view.overflowed.fill_(False)
-        scores = validate(self.model, view, split, ball, self.group, size)
+        scores = validate(self.model, view, split, ball, self.group, size, self.updater.graphs)
         return self._validate(split, ball) if self.updater.leaves_float16() else scores
 
     def _measure_training_images(self, ball: Ball) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import torch
 
 from study.data.splits import Split
 from study.models.classifier import Classifier
+from study.models.fast.graph_cache import GraphCache
 from study.models.fast.view import FastView
 from study.models.hardware import attack_batch_size, to_device, to_images
 from study.models.memory import BatchLimit, images_that_fit, within
@@ -23,6 +24,7 @@ def validate(
     ball: Ball,
     group: WorkerGroup,
     batch_size: int | None = None,
+    graphs: GraphCache | None = None,
 ) -> dict[str, Any]:
     """`model` is in evaluation mode, and `view` is up to date with it."""
     # Each worker fills in its own columns, so the sum holds every image once.
@@ -30,7 +32,8 @@ def validate(
     mine = np.arange(len(split))[group.rows(len(split))]
     room = images_that_fit(model, to_images(split.pixels[np.arange(1)], group.device))
     usual = batch_size or attack_batch_size(model.image_size, group.device)
-    limit = BatchLimit("validation", min(usual, room))
+    limit, graphs = BatchLimit("validation", min(usual, room)), graphs or GraphCache()
+    attacked = graphs.running(view, room)
 
     def score_next(size: int) -> int:
         rows = mine[:size]
@@ -38,12 +41,12 @@ def validate(
         labels = to_device(split.labels[rows], group.device)
         with torch.no_grad():
             predicted = model(images).argmax(1)
-        standing = survives_margin_attack(within(view, size), images, labels, ball)
+        standing = survives_margin_attack(within(attacked, size), images, labels, ball)
         outcomes[:, rows] = torch.stack([predicted, standing & (predicted == labels)])
         return size
 
     while len(mine):
-        mine = mine[limit.attempt(score_next, len(mine)) :]
+        mine = mine[limit.attempt(score_next, len(mine), graphs.clear) :]
     predictions, robust = group.sum(outcomes).numpy()
     clean = predictions == split.labels
     return {

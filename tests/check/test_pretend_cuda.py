@@ -3,13 +3,14 @@
 import inspect
 import textwrap
 
+import numpy as np
 import pytest
 import torch
 
 from study.check import correctness, problems
 from study.check.findings import Failed, NotUsed
 from study.data.batches import Batches
-from study.evaluation.attacker import Attacker
+from study.evaluation.attacker import Attack, Attacker, Batch
 from study.logs import notes_to
 from study.models import gpus, hardware, memory
 from study.models.fast import graphed, tuning
@@ -148,11 +149,13 @@ def test_a_graph_gives_each_call_its_own_gradient():
     torch.testing.assert_close(*gradients)
 
 
+def quicker_with_graphs(model, sample, weights):
+    return 0.001 if isinstance(model, graphed.Graphed) else 0.002
+
+
 @pytest.mark.parametrize("changes", [{}, METHODS | {"train.micro_batch": 3, "train.swa": 0.5}])
 def test_a_graphed_training_pass_leaves_the_same_weights(monkeypatch, changes):
-    monkeypatch.setattr(
-        tuning, "seconds_per_pass", lambda m, *_: 0.001 if isinstance(m, graphed.Graphed) else 0.002
-    )
+    monkeypatch.setattr(tuning, "seconds_per_pass", quicker_with_graphs)
     changes, weights = changes | {"train.batch_size": 8, "train.epochs": 30}, []
     with pretend_cuda():
         for wanted in (False, None):
@@ -162,6 +165,20 @@ def test_a_graphed_training_pass_leaves_the_same_weights(monkeypatch, changes):
             weights.append([weight.detach().cpu() for weight in trainer.model.parameters()])
     assert isinstance(trainer.updater.gradients.own_pass.path.model, graphed.Graphed)
     torch.testing.assert_close(*weights)
+
+
+def test_only_small_batches_that_recur_get_graphs_and_the_attack_finds_the_same(monkeypatch):
+    monkeypatch.setattr(tuning, "seconds_per_pass", quicker_with_graphs)
+    pixels, rows, found = problems.pixels(3, 0), np.arange(3), []
+    with pretend_cuda():
+        for room in (16, 1024):
+            attacker = Attacker(problems.new_model(problems.VIT), pixels, GPU)
+            attacker.room, labels = room, attacker(Batch(None, rows, pixels, 0 * rows)).predictions
+            attack = Attack("apgd-ce", Ball("linf", 0.3), 0, 1, False)
+            found.append(attacker(Batch(attack, rows, pixels, labels)).examples)
+            assert [size for _, size in attacker.graphs.graphs] == [3] * (room > 16)
+    assert found[0]
+    torch.testing.assert_close(*found)
 
 
 class Wrong(graphed.Graphed):

@@ -11,6 +11,7 @@ from study.data.splits import Split, Splits
 from study.errors import is_out_of_memory
 from study.models import backbones
 from study.models.adaptation import adapt, check_trainable, choose_architecture
+from study.models.fast.tuning import PASSES_THAT_REPAY_GRAPHS
 from study.settings.schema import Settings
 from study.training.timing import Timing, time_trial
 from study.training.trainer import Trainer
@@ -29,6 +30,9 @@ def _time_on_noise(settings: Settings, classes: int, side: int, worker: Worker) 
     count, size = settings.train.batch_size, model.image_size
     pixels = np.random.default_rng(0).integers(256, size=(count, 3, size, size), dtype=np.uint8)
     split = Split(pixels, np.arange(count) % classes, [])
+    # Long enough for CUDA graphs, as the real trials will be.
+    length = {"epochs": PASSES_THAT_REPAY_GRAPHS, "passes_per_epoch": 1}
+    settings = settings.model_copy(update={"train": settings.train.model_copy(update=length)})
     try:
         trainer = Trainer(model, Splits(names, split, split, split), settings, worker.group)
         return time_trial(trainer, step_seconds=0.3, pass_seconds=0)
