@@ -13,10 +13,8 @@ SIGMAS_AND_EPSILONS = [
     (0, 0.1),
     (0, 0.2),
     (0.01, 0.15),
-    (0.02, 0.25),
     (0.04, 0.12),
     (0.05, 0.18),
-    (0.09, 0.22),
     (0.12, 0.15),
 ]
 
@@ -29,7 +27,7 @@ def _trained(folder: Path, space: str, settings: dict[str, object]) -> Path:
 
 def digits_vit(cache: Path, sigma: float = 0.05, epsilon: float = 0.18) -> Path:
     settings = {"train.gamma": 1e-5, "train.sigma": sigma, "train.epsilon": epsilon}
-    settings |= {"train.epochs": 6, "train.learning_rate": 5e-4}
+    settings |= {"train.epochs": 6}
     return _trained(cache / f"digits-{sigma}-{epsilon}", "trh_gamma", settings)
 
 

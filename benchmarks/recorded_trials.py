@@ -29,6 +29,7 @@ PHOTOGRAPHS = {
     "model.image_size": 32,
     "model.patch_size": 8,
     "data.val_limit": 300,
+    "train.passes_per_epoch": 0.6,
 }
 
 Record = dict[str, Any]
@@ -40,7 +41,7 @@ def wide_space(data: str, changes: dict[str, Any] | None = None) -> Space:
     epsilon = own["evaluate.epsilon"]
     shared = {
         "model.name": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
-        "model.depth": 4,
+        "model.depth": 2,
         "train.epochs": LONG,
         "train.batch_size": 32,  # With fewer steps, most short trials predict one class.
         "train.attack_steps": 2,

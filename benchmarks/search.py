@@ -67,7 +67,7 @@ def replay(
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="digits", help="or a folder of photographs")
-    parser.add_argument("--points", type=int, default=64, help="to record; raise it to add more")
+    parser.add_argument("--points", type=int, default=32, help="to record; raise it to add more")
     parser.add_argument("--trials", type=int, default=16, help="of the random search")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))

@@ -7,15 +7,16 @@ data:
 
 model:
   name: vit_tiny_patch16_224.augreg_in21k_ft_in1k
-  depth: 4                 # the first 4 of its 12 blocks
+  depth: 2                 # the first 2 of its 12 blocks, since AutoAttack's time grows with them
 
 train:
   loss: at
-  epochs: 2                # of a search trial
-  passes_per_epoch: 1.5
-  batch_size: 64
+  epochs: 1                # of a search trial
+  passes_per_epoch: 4
+  batch_size: 128
   attack_steps: 2
-  learning_rate: 4e-3
+  learning_rate: 1.4e-2
+  weight_decay: 0.1
   gamma: {low: 1e-7, high: 1e-4, log: true}    # weight of ‖θ‖²
   sigma: {low: 0.01, high: 0.08, log: true}    # TrH has the weight σ²/2
   epsilon: {low: 0.18, high: 0.22}             # radius of the training attack
@@ -26,5 +27,5 @@ evaluate:
 
 search:
   trials: 12
-  final_epochs: 14         # the best settings are then trained again, for this long
+  final_epochs: 15         # the best settings are then trained again, for this long
   finalists: 2
