@@ -45,8 +45,7 @@ def wide_space(data: str, changes: dict[str, Any] | None = None) -> Space:
         "train.epochs": LONG,
         "train.batch_size": 32,  # With fewer steps, most short trials predict one class.
         "train.attack_steps": 2,
-        "train.optimizer": "muon",
-        "train.schedule": "linear",
+        "train.linear_probe": False,
         "train.learning_rate": {"low": 1e-4, "high": 3e-2, "log": True},
         "train.gamma": {"low": 1e-6, "high": 1e-2, "log": True},
         "train.sigma": {"low": 0.005, "high": 0.3, "log": True},

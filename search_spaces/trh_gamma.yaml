@@ -13,10 +13,13 @@ train:
   loss: at
   epochs: 1                # of a search trial
   passes_per_epoch: 4
-  batch_size: 128
+  batch_size: 64
   attack_steps: 2
-  learning_rate: 1.4e-2
-  weight_decay: 0.1
+  learning_rate: 7e-3
+  learning_rate_warmup: 0.2
+  weight_decay: 0.15
+  epsilon_warmup: 0.5      # with a quicker rise or a probe, short trials of two blocks collapse
+  linear_probe: false
   gamma: {low: 1e-7, high: 1e-4, log: true}    # weight of ‖θ‖²
   sigma: {low: 0.01, high: 0.08, log: true}    # TrH has the weight σ²/2
   epsilon: {low: 0.18, high: 0.22}             # radius of the training attack
@@ -27,5 +30,5 @@ evaluate:
 
 search:
   trials: 12
-  final_epochs: 15         # the best settings are then trained again, for this long
+  final_epochs: 10         # the best settings are then trained again, for this long
   finalists: 2
