@@ -1,5 +1,6 @@
 import json
 import math
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from study.pipeline.planning import budget
 from study.pipeline.planning.budget import Counts
 from study.pipeline.planning.images import choose_augmentation, needs_balance
 from study.pipeline.planning.models import candidates
+from study.pipeline.planning.planner import Planner
 from study.settings.sections.model import ModelSettings
 from study.settings.space import Space
 from study.store.opening import has_work, open_study
@@ -82,6 +84,20 @@ def test_a_trials_cores_are_divided_evenly_and_its_batch_not_too_finely(cores, b
     assert cores % workers == 0
     assert workers == 1 or batch / workers >= 16
     assert workers == cores or batch / cores < 16
+
+
+def test_a_model_that_is_slow_for_the_budget_leaves_time_to_validate_and_score_it():
+    space = study_launch(None, [], "digits", None).to_plan
+    planner, counts = Planner(space, set(), time.monotonic()), Counts(1000, 200, 5000, 10)
+
+    def to_train(forward):
+        timing = Timing(0, 250 * forward, forward, 2 * forward, 0)
+        return planner._seconds_to_train(timing, counts, devices=2)
+
+    assert to_train(1e-4) == 0.75 * 900
+    # 1,000 images are validated with 26 passes, and 500 scored with 120, on two devices.
+    assert to_train(1e-2) == pytest.approx(900 - budget.FIXED_SECONDS - 130 - 300, abs=20)
+    assert to_train(1) == 0
 
 
 def test_data_alone_asks_for_a_plan_and_bad_settings_are_refused_before_it(tmp_path):

@@ -40,6 +40,13 @@ def validation_seconds(timing: Timing) -> float:
     return STANDING * timing.seconds_for(*VALIDATION_PASSES)
 
 
+def least_attack_seconds(timing: Timing, counts: Counts) -> float:
+    """To validate one trial and score it, on one device, however short the budget."""
+    validated = (FEWEST_EPOCHS + 1) * min(counts.val, FEWEST_VALIDATED) * validation_seconds(timing)
+    tested = min(counts.test, FEWEST_TESTED) * scoring_seconds(timing, "fast", counts.classes)
+    return validated + tested
+
+
 def devices_per_trial(run_seconds: float, seconds: float, devices: int, most: int) -> int:
     """The fewest that finish a run in time and leave none over, or else as many as can help."""
     sizes = [size for size in range(1, most + 1) if devices % size == 0]

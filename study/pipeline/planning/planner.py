@@ -117,6 +117,12 @@ class Planner:
             wanted = train.epochs * train.passes_per_epoch * counts.train
         return wanted / train.batch_size * timing.step_seconds
 
+    def _seconds_to_train(self, timing: Timing, counts: Counts, devices: int) -> float:
+        """Less than the usual share where the model is slow for the budget."""
+        attacks = budget.least_attack_seconds(timing, counts) / devices
+        left = self.deadline - time.monotonic() - budget.FIXED_SECONDS - attacks
+        return max(0.0, min(TRAINING_SHARE * self.seconds, left))
+
     def _choose_model(
         self, pool: Pool, models: list[Candidate], counts: Counts, side: int
     ) -> Timing:
@@ -130,7 +136,7 @@ class Planner:
                 break
             least = recipe.least_images(counts.train, model.least_passes)
             needed = self._training_seconds(timing, counts, least)
-            spare = TRAINING_SHARE * self.seconds * devices / needed
+            spare = self._seconds_to_train(timing, counts, self._devices(pool)) * devices / needed
             if spare >= 1 or not best:
                 best = model.settings, timing
             # On a CPU the next model takes half as long again, or more, and is slow to time.
@@ -143,7 +149,8 @@ class Planner:
 
     def _divide_devices(self, pool: Pool, timing: Timing, counts: Counts) -> int:
         """Sets what must be known before the images are read. Returns the trials at a time."""
-        devices, seconds = self._devices(pool), TRAINING_SHARE * self.seconds
+        devices = self._devices(pool)
+        seconds = self._seconds_to_train(timing, counts, devices)
         run = self._training_seconds(timing, counts, recipe.ample_images(counts.train))
         team = budget.devices_per_trial(run, seconds, devices, self._largest_team(pool))
         if "search.trials" in self.given:
