@@ -22,7 +22,7 @@ from tests.results.test_report import made_up_study
 
 ONE_STEP_AN_EPOCH = {"data.train_limit": 64, "data.val_limit": 10, "train.passes_per_epoch": 1}
 ONE_POINT = {"train": "{epochs: 1, gamma: 0, sigma: 0.01, epsilon: 0.1}"}
-ONE_TRIAL = {"train": "{epochs: 6, gamma: 1e-5, sigma: 0.05, epsilon: 0.18}"}
+ONE_TRIAL = {"train": "{epochs: 3, gamma: 1e-5, sigma: 0.05, epsilon: 0.18}"}
 IMAGE_FOLDER = """
 import os, sys, torch, torchvision
 from torchvision.transforms import Compose, PILToTensor, Resize
@@ -38,6 +38,21 @@ def command(title: str, *arguments: object) -> None:
     row(title, f"{run.seconds:.1f}", f"{run.peak_mib:,.0f}")
 
 
+def using(model: Path, other: Path, scratch: Path) -> None:
+    fast = ("--preset", "fast", "--output")
+    command(
+        "`study.evaluate` of it with `fast`", "-m", "study.evaluate", model, *fast, scratch / "e"
+    )
+    command("`study.compare` of two", "-m", "study.compare", model, other, *fast, scratch / "c")
+    command("`study.export`", "-m", "study.export", model)
+    for count in (10, 5000):
+        files = photos.write_splits(scratch / f"new-{count}", count, (500, 375)) / "train"
+        command(
+            f"`study.predict` on {count:,} files of 500×375", "-m", "study.predict", model, files
+        )
+    command("`study.check`", "-m", "study.check", "--output", scratch / "check.json")
+
+
 def starting(scratch: Path) -> None:
     space = ("--space", "trh_gamma", *overrides(ONE_STEP_AN_EPOCH))
     train = ("study.train", *space, *overrides(ONE_POINT), "--output", scratch / "model")
@@ -48,6 +63,7 @@ def starting(scratch: Path) -> None:
     epoch = read_card(scratch / "long")["history"][-2]  # The last attacks training images too.
     validation = epoch["seconds"] - epoch["training_seconds"]
     row("Validating a trained ViT on 270 digits", f"{validation:.1f}", f"{run.peak_mib:,.0f}")
+    using(scratch / "long", scratch / "model", scratch)
     made_up_study(scratch / "many", 1000)
     command("`study.report` at 1,000 trials", "-m", "study.report", scratch / "many")
 
@@ -93,7 +109,7 @@ def inside_training(title: str, name: str, changes: dict[str, object], scratch: 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, nargs="*", default=[50_000, 500_000])
+    parser.add_argument("--files", type=int, nargs="*", default=[50_000])
     counts = parser.parse_args().files
     hardware.keep_freed_memory()
     with tempfile.TemporaryDirectory() as name:

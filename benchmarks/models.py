@@ -27,7 +27,7 @@ def _trained(folder: Path, space: str, settings: dict[str, object]) -> Path:
 
 def digits_vit(cache: Path, sigma: float = 0.05, epsilon: float = 0.18) -> Path:
     settings = {"train.gamma": 1e-5, "train.sigma": sigma, "train.epsilon": epsilon}
-    settings |= {"train.epochs": 6}
+    settings |= {"train.epochs": 3}
     return _trained(cache / f"digits-{sigma}-{epsilon}", "trh_gamma", settings)
 
 

@@ -32,7 +32,7 @@ OUR_RECIPE = {
     "train": "{epochs: 1, batch_size: 64, learning_rate: 3e-3}",
 }
 # Of the images that the plain loop trains on
-SHARES = (0.2, 0.3, 0.45, 0.7, 1.0, 1.5)
+SHARES = (0.3, 0.45, 0.7, 1.0, 1.5)
 
 
 def plain_training(inputs: Inputs, settings: Settings) -> Classifier:
