@@ -95,8 +95,8 @@ def test_a_model_that_is_slow_for_the_budget_leaves_time_to_validate_and_score_i
         return planner._seconds_to_train(timing, counts, devices=2)
 
     assert to_train(1e-4) == 0.75 * 900
-    # 1,000 images are validated with 26 passes, and 500 scored with 120, on two devices.
-    assert to_train(1e-2) == pytest.approx(900 - budget.FIXED_SECONDS - 130 - 300, abs=20)
+    # 1,000 images are validated with 26 passes, and 500 scored with 60, on two devices.
+    assert to_train(1e-2) == pytest.approx(900 - budget.FIXED_SECONDS - 130 - 150, abs=20)
     assert to_train(1) == 0
 
 

@@ -16,6 +16,8 @@ from study.training.trainer import gap_epochs
 FIXED_SECONDS = 25
 # Validation costs less than its budget, since many images fall at once.
 STANDING = 0.65
+# `fast` spends next to nothing on an image that falls. This is mid-way between none and all.
+STANDING_FOR_FAST = 0.5
 VALIDATION_SHARE, SCORING_SHARE = 0.08, 0.12
 FEWEST_EPOCHS, MOST_EPOCHS, FEWEST_VALIDATED, FEWEST_TESTED = 4, 10, 200, 500
 MOST_SHARING_A_TRIAL, FEWEST_ROWS = 8, 16
@@ -36,6 +38,11 @@ def scoring_seconds(timing: Timing, preset: str, classes: int) -> float:
     return sum(timing.seconds_for(*passes(attack, classes)) for attack in PRESETS[preset])
 
 
+def likely_scoring_seconds(timing: Timing, preset: str, classes: int) -> float:
+    share = STANDING_FOR_FAST if preset == "fast" else 1
+    return share * scoring_seconds(timing, preset, classes)
+
+
 def validation_seconds(timing: Timing) -> float:
     return STANDING * timing.seconds_for(*VALIDATION_PASSES)
 
@@ -43,7 +50,9 @@ def validation_seconds(timing: Timing) -> float:
 def least_attack_seconds(timing: Timing, counts: Counts) -> float:
     """To validate one trial and score it, on one device, however short the budget."""
     validated = (FEWEST_EPOCHS + 1) * min(counts.val, FEWEST_VALIDATED) * validation_seconds(timing)
-    tested = min(counts.test, FEWEST_TESTED) * scoring_seconds(timing, "fast", counts.classes)
+    tested = min(counts.test, FEWEST_TESTED) * likely_scoring_seconds(
+        timing, "fast", counts.classes
+    )
     return validated + tested
 
 
@@ -93,7 +102,7 @@ def schedule(
     workers = search.workers_per_trial
     one_pass = counts.train / min(train.batch_size, counts.train) * timing.step_seconds
     validated = validation_seconds(timing) / workers
-    scored = scoring_seconds(timing, threat.preset, counts.classes)
+    scored = likely_scoring_seconds(timing, threat.preset, counts.classes)
     scored += len(threat.curve) * scoring_seconds(timing, "fast", counts.classes) / 2
     seconds -= FIXED_SECONDS + counts.test * scored / (groups * workers)
     if search.final_epochs == "auto":  # The search measures and fills the rest by itself.
