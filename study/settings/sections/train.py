@@ -48,7 +48,7 @@ class TrainSettings(Section):
     checkpoint_activations: bool = may_change(False)
     """Compute each block's activations again in the backward pass, instead of keeping them."""
     compile: bool | None = may_change(None, older=False)
-    """On a GPU, try CUDA graphs and `torch.compile` for the attack. `null`: in a long run."""
+    """On a GPU, try CUDA graphs and `torch.compile` for training. `null`: in a long run."""
     optimizer: Annotated[Literal["muon", "adam", "sgd"], AnyCase] = changes_result("muon")
     """`muon` (for the inner linear layers, with Adam for the rest), `adam` or `sgd`."""
     learning_rate: Positive = changes_result(1e-3)
