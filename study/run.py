@@ -57,9 +57,12 @@ def main() -> None:
         print(json.dumps(space.resolved(), indent=2))
     elif arguments.gather:
         launch, inputs = with_plan()
+        from study.pipeline.planning.wording import show_recipe
         from study.results.plan import show_plan
 
         show_plan(launch.space, inputs)
+        if launch.space.base.plan:
+            show_recipe(launch.space)
     elif arguments.estimate:
         launch, inputs = with_plan()
         from study.pipeline.estimate import estimate

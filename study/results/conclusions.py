@@ -3,13 +3,13 @@
 from typing import Any
 
 from study.results.advice import Step, command, training_steps, using
-from study.results.judgement import beats_constant
+from study.results.judgement import beats_constant, effective_images
 from study.results.tables import finalist_attack, ranking
 from study.results.widening import widenings
 from study.results.wording import brief, joined, plural
 from study.robust.scores import wilson_interval
 from study.settings.ranges import Choices, Range
-from study.settings.space import label
+from study.settings.space import Space, label
 from study.store.folder import StudyFolder
 from study.store.trials import Trial, contenders, searched
 
@@ -39,9 +39,13 @@ def tuning_sentences(study: StudyFolder, winner: Trial, summary: Summary) -> str
     finals = len(trials) - len(searched(trials))
     text = f"The settings were the best on validation of {plural(len(trials) - finals, 'trial')}"
     text += f" of {plural(len(space.arms), 'method')}" * (len(space.arms) > 1)
-    if ranges:
+    given = sum(_is_a_start(space.variants[trial.arm], trial) for trial in searched(trials))
+    if given == len(trials) - finals:
+        text += ", whose settings were fixed beforehand"
+    elif ranges:
         over = joined(f"{label(key)} ({_range(options)})" for key, options in ranges.items())
-        text += f", drawn by {_SAMPLERS[search.sampler]} over {over}"
+        text += f", {given} fixed beforehand and the rest" if given else ","
+        text += f" drawn by {_SAMPLERS[search.sampler]} over {over}"
     pruned, floor = summary["trials"].get("pruned"), search.min_clean
     sentences = [
         f"{text}.",
@@ -55,7 +59,11 @@ def tuning_sentences(study: StudyFolder, winner: Trial, summary: Summary) -> str
     return " ".join(filter(None, sentences))
 
 
-def conclusion(study: StudyFolder, best: Trial) -> str:
+def _is_a_start(space: Space, trial: Trial) -> bool:
+    return bool(trial.point) and trial.point in space.starts()
+
+
+def conclusion(study: StudyFolder, best: Trial, summary: Summary | None = None) -> str:
     """How far the best trial stands out from those that trained as long."""
     trials, floor = study.journal.trials, study.space.base.search.min_clean
     rivals = [
@@ -66,10 +74,11 @@ def conclusion(study: StudyFolder, best: Trial) -> str:
     if not rivals:
         return ""
     count, score = study.provenance["data"]["images"]["val"], best.best.val_robust
-    low, high = wilson_interval(score * count, count)
+    worth = effective_images(summary["best"]["evaluation"], count) if summary else count
+    low, high = wilson_interval(score * worth, worth)
     text = (
-        f"Trial {best.number} has {score:.1%} robust accuracy on {count:,} validation images (95% "
-        f"interval {low:.1%} to {high:.1%})."
+        f"Trial {best.number} has {score:.1%} robust accuracy on {count:,} validation images, as "
+        f"the mean of the classes (95% interval {low:.1%} to {high:.1%})."
     )
     if close := sum(trial.best.val_robust >= low for trial in rivals):
         return (

@@ -136,13 +136,18 @@ def _test_reused(summary: dict[str, Any]) -> str:
     )
 
 
+def effective_images(result: Result, images: int) -> float:
+    """Over `images` in classes as uneven as the result's, a mean of the classes is as noisy as a
+    plain share of this many."""
+    sizes = [row["images"] for row in result["by_class"].values()]
+    return len(sizes) ** 2 / sum(1 / size for size in sizes) * images / result["images"]
+
+
 def _below_validation(result: Result, validation: dict[str, Any], val_images: int) -> str | None:
     """Both sides are means of the classes. Robust accuracy is compared only for a finalist,
     since the search's quick attack is weaker than the test's."""
     sizes = [row["images"] for row in result["by_class"].values()]
-    # A mean of uneven classes is as noisy as a plain share of this many images.
-    test_count = len(sizes) ** 2 / sum(1 / size for size in sizes)
-    val_count = test_count * val_images / result["images"]
+    test_count, val_count = (effective_images(result, n) for n in (result["images"], val_images))
     for name, val in (("clean", validation["val_clean"]), ("robust", validation.get("val_apgd"))):
         test = result[f"{name}_class_mean"]
         if val is None or val - test < FAR_BELOW:

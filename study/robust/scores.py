@@ -33,11 +33,12 @@ def constant_warning(result: Mapping[str, Any]) -> str | None:
     if low > constant + rounding:
         return None
     if robust > constant + rounding:
-        verdict = f"{NO_BETTER}, beyond noise"
-    elif clean > constant + rounding:
-        verdict = f"{NO_BETTER} under attack"
-    else:
-        verdict = NO_BETTER
+        return (
+            f"{NO_BETTER}, as far as these images can show: robust accuracy is {robust:.1%}, but "
+            f"its 95% interval reaches down to {low:.1%}, and always naming one class scores "
+            f"{constant:.1%}. More test images would settle it."
+        )
+    verdict = f"{NO_BETTER} under attack" if clean > constant + rounding else NO_BETTER
     return (
         f"{verdict}: always naming one class scores {constant:.1%} under any attack, and this "
         f"model has {clean:.1%} clean and {robust:.1%} robust accuracy."

@@ -1,5 +1,6 @@
 """What to do next. Each command is read by the code that would run it."""
 
+import re
 import shlex
 from dataclasses import replace
 
@@ -9,17 +10,18 @@ from study.command import study_launch
 from study.models.folder import read_card
 from study.pipeline.saved_settings import space_from
 from study.results.advice import for_model, training_steps
-from study.results.conclusions import conclusion, next_steps
+from study.results.conclusions import conclusion, next_steps, tuning_sentences
 from study.results.judgement import judged_summary
 from study.results.mlflow.trial import setting_metrics
 from study.results.widening import widenings
 from study.search.sampling import propose
+from study.settings.space import Space
 from study.store.folder import read_study
 from study.store.opening import open_study
 from study.store.trials import Trial
 from study.training.inputs import Inputs
-from tests.helpers import FORMAT_1, curve, small_space
-from tests.results.studies import amend_summary, finished_study, longer_study
+from tests.helpers import FORMAT_1, curve, read_json, small_space
+from tests.results.studies import amend_summary, finished_study, longer_study, scores
 
 LOG = {"low": 1e-6, "high": 1e-2, "log": True}
 
@@ -157,3 +159,29 @@ def test_the_conclusion_counts_the_trials_within_noise(tmp_path):
     close = sum(score >= 0.385 for score in others)  # Wilson's lower bound for 26 of 50
     assert 1 < close < len(others)
     assert f"reached by {close} other trials" in conclusion(study, study.journal.trials[0])
+
+
+def test_uneven_classes_widen_the_interval_on_validation(tmp_path):
+    study = read_study(longer_study(tmp_path))
+
+    def low(sizes):
+        summary = {"best": {"evaluation": scores(0.9, 0.5, sizes)}}
+        text = conclusion(study, study.journal.trials[0], summary)
+        return float(re.search(r"interval ([\d.]+)%", text)[1])
+
+    assert low([20, 20]) == 38.5
+    assert low([36, 4]) == 30.7  # Wilson's for 52% of 18, which is 50 × 4 × 0.9 × 0.1
+
+
+def test_the_methods_do_not_credit_the_sampler_with_fixed_points(tmp_path):
+    study = read_study(folder := finished_study(tmp_path))
+    summary, trials = read_json(folder / "summary.json"), study.journal.trials
+
+    def sentences(starts):
+        start = [{"train.gamma": trial.point["train.gamma"]} for trial in trials[:starts]]
+        space = Space.from_flat(study.space.flat() | {"search.start": start})
+        return tuning_sentences(replace(study, space=space), trials[0], summary)
+
+    assert "2 trials, drawn by" in sentences(0)
+    assert "2 trials, 1 fixed beforehand and the rest drawn by" in sentences(1)
+    assert "fixed beforehand" in sentences(2) and "drawn" not in sentences(2)

@@ -31,7 +31,7 @@ PLAIN = {"method": "Fast attack", "after_attack": {}, "warnings": []}
         (0.2, 0.1, f"{NO_BETTER}:"),
         (0.4, 0.4, f"{NO_BETTER}:"),
         (0.9, 0.3, f"{NO_BETTER} under attack"),
-        (0.9, 0.45, f"{NO_BETTER}, beyond noise"),
+        (0.9, 0.45, f"{NO_BETTER}, as far as these images can show"),
     ],
 )
 def test_a_result_that_does_not_beat_the_constant_answer_says_so_first(clean, robust, start):

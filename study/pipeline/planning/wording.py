@@ -10,11 +10,11 @@ def show_recipe(space: Space) -> None:
     balanced = ", classes drawn equally" * base.data.balance
     say(
         f"Plan        {duration(3600 * (base.search.hours or 0))} in all. A trial passes "
-        f"{train.epochs * train.passes_per_epoch:.3g} times over the images, in {train.epochs} "
-        f"epochs and batches of {train.batch_size}."
+        f"{train.epochs * train.passes_per_epoch:.3g} times over the images, in batches of "
+        f"{train.batch_size}, and is validated {train.epochs} times."
     )
     if start := next(iter(space.starts()), None):
         values = ", ".join(f"{label(key)} {value}" for key, value in start.items())
         say(f"            The first has {values}.")
     say(f"            Augmentation: {base.data.augment}{balanced}.")
-    say(f"            {TITLES[base.evaluate.preset]} scores the winner. study.json has the rest.")
+    say(f"            Scoring: {TITLES[base.evaluate.preset]}. study.json has the rest.")

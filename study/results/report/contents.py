@@ -61,7 +61,7 @@ def gather(study: StudyFolder, summary: dict[str, Any] | None, show_images: bool
         "params": best and params_of(best, space),
         "notes": _notes(study, best, summary),
         "layers": best and _layers(study, best, arms),
-        "conclusion": best and conclusions.conclusion(study, best),
+        "conclusion": best and conclusions.conclusion(study, best, summary),
         "steps": conclusions.next_steps(study, summary, shown_path(study.path)),
     }
 
