@@ -148,9 +148,10 @@ def test_divergence_names_the_setting_to_blame(key):
 
 
 def each_recipe(group, more=None):
+    # TRADES' own start has next to no gradient, so there a CPU's rounding would decide the signs.
     return [
-        two_steps({"train.loss": loss} | extra | (more or {}), group)
-        for loss in ("at", "trades")
+        two_steps(loss | extra | (more or {}), group)
+        for loss in ({"train.loss": "at"}, {"train.loss": "trades", "train.attack": "n_fgsm"})
         for extra in ({}, BASELINES, BASELINES | RECIPES)
     ]
 
