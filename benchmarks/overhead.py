@@ -17,6 +17,7 @@ from tests.processes import train_workers
 
 SMALL_TRIALS = {
     "train.epochs": 2,
+    "model.depth": 4,
     "train.passes_per_epoch": 1,
     "train.batch_size": 32,
     "train.epsilon": "{low: 0.01, high: 0.03}",
