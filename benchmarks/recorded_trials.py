@@ -24,12 +24,14 @@ from study.training.validation import validate
 
 SHORT, LONG = 1, 6
 DIGITS = {"data.source": "digits", "evaluate.epsilon": 0.15, "train.passes_per_epoch": 2}
+DIGITS |= {"model.depth": 2, "train.linear_probe": False}
 PHOTOGRAPHS = {
     "evaluate.epsilon": 8 / 255,
     "model.image_size": 32,
     "model.patch_size": 8,
-    "data.val_limit": 300,
-    "train.passes_per_epoch": 0.6,
+    "model.depth": 4,
+    "data.val_limit": 200,
+    "train.passes_per_epoch": 0.5,
 }
 
 Record = dict[str, Any]
@@ -41,11 +43,9 @@ def wide_space(data: str, changes: dict[str, Any] | None = None) -> Space:
     epsilon = own["evaluate.epsilon"]
     shared = {
         "model.name": "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
-        "model.depth": 2,
         "train.epochs": LONG,
         "train.batch_size": 32,  # With fewer steps, most short trials predict one class.
         "train.attack_steps": 2,
-        "train.linear_probe": False,
         "train.learning_rate": {"low": 1e-4, "high": 3e-2, "log": True},
         "train.gamma": {"low": 1e-6, "high": 1e-2, "log": True},
         "train.sigma": {"low": 0.005, "high": 0.3, "log": True},
