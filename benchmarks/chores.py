@@ -70,7 +70,7 @@ def starting(scratch: Path) -> None:
 
 def scanning(folder: Path, count: int, shape: tuple[int, int], size: int) -> None:
     photos.write_splits(folder, count, shape)
-    sizes = overrides({"model.image_size": size})
+    sizes = overrides({"model.image_size": size, "model.patch_size": size // 8})
     gather = ("-m", "study.run", "--space", "cifar10_cpu", "--data", folder, *sizes, "--gather")
     command(f"`--gather` on {count:,} files of {shape[0]}×{shape[1]}", *gather)
     command("The same again", *gather)
