@@ -17,4 +17,4 @@ def show_recipe(space: Space) -> None:
         values = ", ".join(f"{label(key)} {value}" for key, value in start.items())
         say(f"            The first has {values}.")
     say(f"            Augmentation: {base.data.augment}{balanced}.")
-    say(f"            Scoring: {TITLES[base.evaluate.preset]}. study.json has the rest.")
+    say(f"            Scoring: {TITLES[base.evaluate.preset]}.")
