@@ -18,7 +18,7 @@ train:
   learning_rate: 7e-3
   learning_rate_warmup: 0.2
   weight_decay: 0.15
-  epsilon_warmup: 0.5      # any sooner, or with a probe, short trials learn only one answer
+  epsilon_warmup: 0.5      # any sooner, or with a probe, most short trials learn one answer
   linear_probe: false
   gamma: {low: 1e-7, high: 1e-4, log: true}    # weight of ‖θ‖²
   sigma: {low: 0.01, high: 0.08, log: true}    # TrH has the weight σ²/2
